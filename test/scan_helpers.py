@@ -1,0 +1,118 @@
+import contextlib
+from unittest import mock
+import numpy as np
+import torch
+from tinygrad import Context, Device, Tensor
+from tinygrad.codegen.opt import scan as rules
+from tinygrad.engine.realize import compile_linear, estimate_uop
+from tinygrad.mixin import scan_graph as graph
+from tinygrad.uop.ops import Ops
+
+# ***** combine functions that run on tinygrad and on torch *****
+
+def where(c, a, b): return torch.where(c, a, b) if isinstance(c, torch.Tensor) else c.where(a, b)
+def add(a, b): return a + b
+def mul(a, b): return a * b
+def matmul(a, b): return a @ b
+def append_digits(l, r): return l[0] * r[1] + r[0], l[1] * r[1]
+def affine(l, r): return l[0] * r[0], r[0] * l[1] + r[1]
+def segmented(l, r): return l[0] | r[0], where(r[0], r[1], l[1] + r[1])
+def complex_affine(l, r):
+  def times(a, b): return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+  h = times(r[:2], l[2:])
+  return *times(l[:2], r[:2]), h[0] + r[2], h[1] + r[3]
+def matrix_affine(l, r): return r[0] @ l[0], (r[0] * l[1].unsqueeze(-2)).sum(-1) + r[1]
+
+# ***** forcing a lowering *****
+
+# the sizes are tiny so that short inputs cross every tile, turn, block and chunk
+PLANS = {
+  "loop": rules.Plan(),
+  "tiled": rules.Plan(block=6, rows=2, turn=3, width=8, workers=2),
+  "chunked": rules.Plan(chunk=6, rows=2, turn=3, width=8, workers=2),
+  "workgroup": rules.Plan(block=8, turn=4, group=True),
+  "chunked workgroup": rules.Plan(chunk=8, turn=4, group=True),
+}
+
+def has_local(): return Device.default.renderer.has_local
+def lowerings():
+  if has_local(): return ["pooled", "loop", "chunked", "workgroup", "chunked workgroup", "tree"]
+  return ["pooled", "loop", "tiled", "chunked", "slices", "tree"]
+
+def fitted(plan, n):
+  """Keeps to what every plan must: the length is a number if steps are unrolled, and the shortest chunk holds a whole turn."""
+  return plan if plan.group or (isinstance(n, int) and not 0 < n % (plan.chunk or n+1) < plan.turn) else plan._replace(turn=1)
+
+@contextlib.contextmanager
+def forced(lowering):
+  """Sends every scan that can take `lowering` to it. "auto" forces nothing."""
+  with contextlib.ExitStack() as stack:
+    def patch(module, name, value): stack.enter_context(mock.patch.object(module, name, lambda *_: value))
+    if lowering != "auto":
+      stack.enter_context(Context(SCACHE=0))
+      patch(rules, "pools", lowering == "pooled")
+    if lowering in PLANS:
+      plan = PLANS[lowering]
+      if has_local(): plan = plan._replace(rows=1, width=1)
+      if not has_local() and not Device.default.renderer.has_threads: plan = plan._replace(workers=1)
+      stack.enter_context(mock.patch.object(rules, "plan", lambda scan, *_: fitted(plan, scan.src[0].shape[scan.arg[1]])))
+    if lowering in ("slices", "tree"): patch(graph, "_is_pointwise", False)
+    if lowering == "tree": patch(rules, "loops_slices", False)
+    yield
+
+# ***** the oracle *****
+
+def leaves(x):
+  if isinstance(x, dict): return [leaf for k in sorted(x) for leaf in leaves(x[k])]
+  return [leaf for v in x for leaf in leaves(v)] if isinstance(x, (tuple, list)) else [x]
+
+def tree_map(f, x, *rest):
+  if isinstance(x, dict): return {k: tree_map(f, v, *[r[k] for r in rest]) for k, v in x.items()}
+  return type(x)(tree_map(f, *vs) for vs in zip(x, *rest)) if isinstance(x, (tuple, list)) else f(x, *rest)
+
+def sequential(xs, fn, axis=0, reverse=False, *, initial=None, exclusive=False):
+  """A plain loop in torch, one element at a time."""
+  n = leaves(xs)[0].shape[axis]
+  if n == 0: return tree_map(lambda x: x.clone(), xs)
+  def start(x, v): return torch.as_tensor(v).to(x.dtype).expand(x.select(axis, 0).shape).unsqueeze(axis)
+  state, outs = None if initial is None else tree_map(start, xs, initial), []
+  steps = {id(x): x.split(1, axis) for x in leaves(xs)}
+  for i in reversed(range(n)) if reverse else range(n):
+    x, before = tree_map(lambda x: steps[id(x)][i], xs), state
+    state = x if state is None else fn(state, x)
+    outs.append(before if exclusive else state)
+  return tree_map(lambda _, *ys: torch.cat(ys[::-1] if reverse else ys, axis), xs, *outs)
+
+def to_torch(a): return torch.tensor(a, dtype=torch.float64, requires_grad=True) if a.dtype.kind == "f" else torch.tensor(a)
+
+def assert_close(got, want, tol=1e-4):
+  got, want = got.numpy(), want.detach().numpy()
+  assert got.shape == want.shape
+  if want.dtype.kind != "f": return np.testing.assert_array_equal(got, want)
+  np.testing.assert_allclose(got, want, rtol=tol, atol=tol * max(1, np.abs(want[np.isfinite(want)]).max(initial=0)) / 10)
+
+def compare(program, *arrays, reference=None, order=1, tol=1e-4, place=lambda t: t):
+  """Runs program(scan, *inputs) on tinygrad and on the oracle, and compares the values and the gradients up to `order`."""
+  ours, theirs = [place(Tensor(a)).realize() for a in arrays], [to_torch(a) for a in arrays]
+  got, want = leaves(program(Tensor.associative_scan, *ours)), leaves((reference or program)(sequential, *theirs))
+  assert len(got) == len(want)
+  pairs, rng = list(zip(got, want)), np.random.default_rng(0)
+  ours, theirs = [t for t in ours if t.is_floating_point()], [t for t in theirs if t.is_floating_point()]
+  for _ in range(order):
+    terms = [(g, w, rng.uniform(.5, 1.5, w.shape).astype(np.float32)) for g, w in zip(got, want) if w.requires_grad]
+    if not terms: break
+    got = sum((g * Tensor(weight).to(g.device)).sum() for g, _, weight in terms).gradient(*ours)
+    want = torch.autograd.grad(sum((w * torch.tensor(weight)).sum() for _, w, weight in terms), theirs, create_graph=True, materialize_grads=True)
+    pairs += zip(got, want)
+  Tensor.realize(*[g for g, _ in pairs])
+  for g, w in pairs: assert_close(g, w, tol)
+
+def uniform(*shape, low=-1.0, high=1.0, seed=0): return np.random.default_rng([seed, *shape]).uniform(low, high, shape).astype(np.float32)
+def gates(*shape): return uniform(*shape, low=.9, high=1.0, seed=1)
+def rotations(*shape): return np.linalg.qr(uniform(*shape, shape[-1]))[0]
+
+# ***** looking at schedules *****
+
+def kernels(*outs): return [c for c in Tensor.linear_with_vars(*outs)[0].src if c.src[0].op is Ops.SINK]
+def programs(*outs): return [c for c in compile_linear(Tensor.linear_with_vars(*outs)[0]).src if c.src[0].op is Ops.PROGRAM]
+def op_count(*outs): return sum(estimate_uop(c).ops for c in programs(*outs))
