@@ -1,6 +1,6 @@
 import functools, itertools
 from dataclasses import replace
-from tinygrad.codegen.opt.scan import COSTLY, Plan
+from tinygrad.codegen.opt.scan import Plan, is_costly
 from tinygrad.codegen.simplify import pm_flatten_range, pm_reduce_simplify, symbolic
 from tinygrad.dtype import AddrSpace, DType, dtypes
 from tinygrad.helpers import ceildiv, prod, round_up
@@ -32,7 +32,7 @@ class Builder:
         return UOp.uprod(*[i.get_valid() for i in idx]).where(value, UOp.const(0, u.dtype)) if u.op is Ops.PAD else value
       # what is read at many indices, or is costly and then broadcast, gets a kernel of its own
       visits.append(u)
-      if u.is_virtual or (self.fuse and visits.count(u) <= 4 and not (u.op in COSTLY and u.max_numel() < tensors[0].max_numel())):
+      if u.is_virtual or (self.fuse and visits.count(u) <= 4 and not (u.max_numel() < tensors[0].max_numel() and is_costly(u))):
         if u.op in GroupOp.Elementwise: return u.replace(src=tuple(at(s, broadcast_rngs(u, s, idx)) for s in u.src))
         if u.op is Ops.STACK: return functools.reduce(lambda y,i: (idx[0] < i).where(y, at(u.src[i], idx[1:])), range(len(u.src)), UOp.const(False))
       if u.op is Ops.REDUCE and u.is_virtual:

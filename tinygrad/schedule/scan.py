@@ -33,8 +33,7 @@ def _lower(scan:UOp, sink:UOp, max_bufs:dict[str, int], fuse:bool=True) -> dict[
   writes, calls, bases = {dest: u.src[1] if u.op is Ops.STORE else u for u,dest in dests.items()}, [], {}
   state, whole = (carried(body, [u.arg for u in users[scan]], regrouped) for regrouped in (False, True))
   if pointwise:=body.src[0].shape == ():
-    step = UOp.sink(*body.src, *scan.src, *writes.values()).toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement|{Ops.SINK})
-    plan = rules.plan(scan, ren, is_sum, any(u.op in rules.COSTLY for u in step))
+    plan = rules.plan(scan, ren, is_sum, rules.is_costly(*body.src, *scan.src, *writes.values()))
     # totals are scanned strictly in order: unless a base equals the result just before it, a sum could fall between two chunks
     if scan.tag: plan = rules.Plan(width=plan.width, workers=plan.workers)
     if plan.chunk:

@@ -5,7 +5,9 @@ from tinygrad.helpers import NUM_CPU_THREADS, all_int, ceildiv, prod, round_up
 from tinygrad.renderer import Renderer
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 
-COSTLY = {Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.POW}
+def is_costly(*tensors:UOp) -> bool:
+  fused = UOp.sink(*tensors).toposort(lambda u: u.op in GroupOp.Elementwise or u.op in GroupOp.Movement or u.op is Ops.SINK)
+  return any(u.op in (Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.POW) for u in fused)
 
 # a lone add or mul runs as a quadratic reduce, which fuses with anything, while that costs less than a launch
 def pools(x:UOp, axis:int) -> bool: return x.max_shape[axis] <= 4 or x.max_numel() * x.max_shape[axis] <= 2**18

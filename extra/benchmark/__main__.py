@@ -1,0 +1,119 @@
+"""Times the scan beside stock tinygrad, a sequential loop, torch, JAX and the memory limit. Prints Markdown tables."""
+import argparse, importlib.metadata, math, os, pathlib, platform, sys, time
+from typing import Any, Callable, Iterable
+from extra.benchmark._cases import CUMULATIVE, Case
+from extra.benchmark._race import PEERS, Result, race
+from extra.vendor import _VendorError, _check_import
+
+_CORE = [Case("cumsum", (2**22,)), Case("cumsum", (1024, 4096), 1), Case("cumsum", (4096, 1024)), Case("affine", (2, 2048, 1024), 1),
+         Case("affine", (1024, 4096), 1), Case("affine", (2, 2048, 1024), 1, grad=True), Case("cummax", (1024, 4096), 1),
+         Case("logcumsumexp", (1024, 4096), 1), Case("matmul", (8192, 8, 8))]
+_AWKWARD = [Case("cumsum", (4194301,)), Case("cumsum", (1021, 4099), 1), Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (4099, 1021)),
+            Case("affine", (3, 1361, 1021), 1, True), Case("affine", (1021, 4099), 1, True), Case("affine", (3, 1361, 1021), 1, grad=True),
+            Case("cummax", (1021, 4099), 1), Case("logcumsumexp", (1021, 4099), 1), Case("matmul", (8191, 8, 8), 0, True)]
+_RECIPES = [Case("mamba", (1, 1024, 1536, 16)), Case("mamba", (1, 1024, 1536, 16), grad=True), Case("mingru", (8, 1024, 512)),
+            Case("lru", (8, 1024, 256)), Case("kalman", (4096, 4)), Case("hmm", (4096, 8)), Case("gae", (2048, 1024)), Case("segment_sum", (2**22,))]
+_COMPACTION = [Case(kind, (10**6,)) for kind in ("masked_select", "masked_select size", "nonzero", "nonzero size")]
+
+def _table(title:str, header:Iterable[str], rows:Iterable[Iterable[object]]) -> None:
+  rows, header = list(rows), list(header)
+  print(f"\n### {title}\n")
+  for row in header, ["---"] * len(header), *rows: print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+def _round(x:float) -> str: return f"{x:.0f}" if x >= 100 else f"{x:.3g}" if x >= 1 else f"{x:.2g}"
+def _ms(result:Result|None) -> str: return _round(result.steady * 1e3) if result else ""
+def _times(ratio:float) -> str: return f"{_round(ratio)}x"
+
+def _versus_peers(title:str, cases:list[Case], args:argparse.Namespace) -> dict[Case, dict[str, Result]]:
+  names = ["ours", "one thread", "memory limit", "stock", "tinygrad loop", *PEERS]
+  races = {case: race(case, names, args.rounds) for case in cases if args.only in str(case)}
+  names = [name for name in names if any(name in r for r in races.values())]
+  def lead(r:dict[str, Result]) -> str: return _times(min(r[p].steady for p in PEERS if p in r) / r["ours"].steady)
+  _table(f"{title}: steady state, ms", ["Work", "Speed over the fastest peer", *names],
+         ([case, lead(r), *[_ms(r.get(name)) for name in names]] for case, r in races.items()))
+  names = [name for name in names if name in ("ours", "stock", "jax op", "associative_scan", "lax.scan")]
+  _table(f"{title}: kernels, and first call in s", ["Work", "Kernels", *names],
+         ([case, r["ours"].kernels, *[_round(r[name].first) if name in r else "" for name in names]] for case, r in races.items()))
+  return races
+
+def _core(args:argparse.Namespace) -> None: _versus_peers("Scans", _CORE, args)
+def _awkward(args:argparse.Namespace) -> None: _versus_peers("Awkward shapes", _AWKWARD, args)
+def _compaction(args:argparse.Namespace) -> None: _versus_peers("Stream compaction", _COMPACTION, args)
+def _recipes(args:argparse.Namespace) -> None:
+  races = _versus_peers("Recipes", _RECIPES, args)
+  _table("Mamba: peak memory beyond the inputs", ["Work", "State-sized tensors"],
+         ([case, f"{r['ours'].memory / 4 / math.prod(case.shape):.2f}"] for case, r in races.items() if case.kind == "mamba"))
+
+def _eager(args:argparse.Namespace) -> None:
+  races = {case: race(case, ["ours eager", "stock eager"], args.rounds) for case in [Case("cumsum", (8,)), Case("cumsum", (1024,)), Case("affine", (1024,))]}
+  _table("A repeated small call outside TinyJit, ms", ["Work", "ours", "stock"], ([c, _ms(r["ours eager"]), _ms(r.get("stock eager"))] for c, r in races.items()))
+
+def _scaling(args:argparse.Namespace) -> None:
+  rows = []
+  for kind in *CUMULATIVE, "masked_select size", "nonzero size":
+    for grad in [False, True][:1 if kind == "nonzero size" else 2]:
+      # cummax needs distinct values, and float32 has 2^24 integers
+      small, large = (race(Case(kind, (n,), grad=grad), ["ours"], args.rounds)["ours"] for n in (1_600_000, 16_000_000))
+      rows.append([kind + " +grad" * grad, _ms(small), _ms(large), _times(large.steady / small.steady),
+                   _round(small.memory / 1e6), _round(large.memory / 1e6), _times(large.memory / small.memory)])
+  _table("From n = 1.6 million to 10n", ["Work", "ms at n", "ms at 10n", "Growth", "MB at n", "MB at 10n", "Growth"], rows)
+
+def _plans(args:argparse.Namespace) -> None:
+  def candidates(**choices:list[int]) -> dict[str, dict[str, Any]]: return {f"{k}={v}": {k: v} for k, values in choices.items() for v in values}
+  along, across = candidates(turn=[2, 4, 8], rows=[1, 2, 4, 8]), candidates(turn=[1, 2, 4, 8], width=[256, 512, 1024])
+  if not os.environ["DEV"].startswith("CPU"): along = across = {}
+  blocks, chunks, rows = candidates(block=[256, 1024]), candidates(chunk=[512, 2048, 8192, 32768]), []
+  for case, plans in zip(_CORE, [along | chunks, along | blocks, across | blocks, across, along]):
+    r = race(case, ["ours", *plans], args.rounds, plans)
+    best = min(r, key=lambda name: r[name].steady)
+    rows.append([case, _ms(r["ours"]), _ms(r[best]), best, f"{r['ours'].steady / r[best].steady:.2f}x", len(plans)])
+  _table("The rules against plans that differ in one size, ms", ["Work", "Rules", "Best", "Best plan", "Rules over best", "Candidates"], rows)
+
+def _sweep(args:argparse.Namespace) -> None:
+  from matplotlib.figure import Figure
+  lengths, lane_counts, rows = [2**k for k in (3, 6, 9, 12, 15, 18, 21, 24)], [2**k for k in (0, 4, 8, 12, 16)], []
+  panels = (figure := Figure(figsize=(11, 4.2), layout="tight")).subplots(1, 2, sharey=True)
+  for panel, axis, layout in zip(panels, (1, 0), ("lanes, length", "length, lanes")):
+    for color, lanes in enumerate(lane_counts):
+      races = {n: race(Case("cumsum", (lanes, n) if axis else (n, lanes), axis), ["ours", "stock"], args.rounds) for n in lengths if n * lanes <= 2**24}
+      rows.append([f"({layout.replace('lanes', str(lanes))})", *[f"{_ms(races[n]['ours'])} / {_ms(races[n]['stock'])}" if n in races else "" for n in lengths]])
+      for name, style in ("ours", "o-"), ("stock", ":"):
+        panel.loglog(list(races), [r[name].steady * 1e3 for r in races.values()], style, color=f"C{color}", label=f"{lanes} lanes" * (name == "ours"))
+    panel.set(title=f"cumsum of ({layout}): ours solid, stock dotted", xlabel="length", ylabel="ms")
+    panel.legend()
+  _table("cumsum by length and lanes, ms: ours / stock", ["Shape", *map(str, lengths)], rows)
+  figure.savefig(args.plot, dpi=90)
+
+def _huge(args:argparse.Namespace) -> None:
+  from tinygrad import Tensor, dtypes
+  n, begin = 2**31 + 2**20 + 1, time.perf_counter()
+  y = Tensor.ones(n, dtype=dtypes.uint8).realize().associative_scan(Tensor.add).realize()
+  seconds, values = time.perf_counter() - begin, y.numpy()
+  if not all((values[start::256] == (start + 1) % 256).all() for start in (0, 1, 127, 255)): raise AssertionError("an index wrapped")
+  _table("Past 2^31 elements", ["Work", "Seconds, with allocation and compilation"], [[f"running sum of {n} uint8 ones, checked", _round(seconds)]])
+
+_STUDIES: dict[str, Callable[[argparse.Namespace], None]] = {f.__name__[1:]: f for f in
+                                                             (_core, _awkward, _recipes, _compaction, _eager, _scaling, _plans, _sweep, _huge)}
+
+def _describe_machine() -> str:
+  cpuinfo = pathlib.Path("/proc/cpuinfo")
+  models = [line.split(": ")[1] for line in cpuinfo.read_text().splitlines() if line.startswith("model name")] if cpuinfo.exists() else []
+  versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "jax"))
+  return f"DEV={os.environ['DEV']}, {os.cpu_count()} cores of {(models or [platform.processor()])[0]}, Python {platform.python_version()}, {versions}"
+
+def _main() -> None:
+  parser = argparse.ArgumentParser(prog="python -m extra.benchmark", description=__doc__)
+  parser.add_argument("studies", nargs="*", default=["core", "awkward"], help=f"any of {', '.join(_STUDIES)}, or all (default: core awkward)")
+  parser.add_argument("--only", default="", help="in the tables with peers, only the rows whose name has this in it")
+  parser.add_argument("--rounds", type=int, default=10, help="turns that each contender gets (default: 10)")
+  parser.add_argument("--plot", default="sweep.png", help="where the sweep draws its plot")
+  args = parser.parse_args()
+  if unknown := set(args.studies) - {*_STUDIES, "all"}: parser.error(f"unknown study {unknown.pop()!r}, choose from {', '.join(_STUDIES)}")
+  if args.rounds < 1: parser.error(f"--rounds must be at least 1, got {args.rounds}")
+  os.environ.setdefault("DEV", "CPU")
+  try: _check_import()
+  except _VendorError as e: sys.exit(f"error: {e}")
+  print(_describe_machine())
+  for name in _STUDIES if "all" in args.studies else args.studies: _STUDIES[name](args)
+
+if __name__ == "__main__": _main()

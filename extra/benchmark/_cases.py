@@ -1,0 +1,45 @@
+"""What is measured, and its input data."""
+from typing import NamedTuple
+import numpy as np
+
+CUMULATIVE = ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp")
+GAMMA, LAMBDA = .99, .95
+
+class Case(NamedTuple):
+  kind: str
+  shape: tuple[int, ...]
+  axis: int = 0
+  reverse: bool = False
+  grad: bool = False  # also the gradient of every float input, given the gradient of the first result
+
+  def __str__(self) -> str:
+    return f"{self.kind} {self.shape if len(self.shape) > 1 else self.shape[0]}" + (f" axis {self.axis}" if self.axis else "") + \
+      (" reverse" if self.reverse else "") + (" +grad" if self.grad else "")
+
+def inputs(case:Case) -> list[np.ndarray]:
+  """The same arrays in every process. With `grad`, the last one is the gradient of the first result."""
+  rng, shape = np.random.default_rng(0), case.shape
+  def uniform(size:tuple[int, ...]=shape, low:float=0, high:float=1) -> np.ndarray: return low + (high - low) * rng.random(size, np.float32)
+  def distribution(*size:int) -> np.ndarray: return np.log((p := uniform(size, .1)) / p.sum(-1, keepdims=True))
+  match case.kind:
+    case "cumprod": arrays = [np.exp(uniform(low=-1e-3, high=1e-3))]
+    case "cummax" | "cummin": arrays = [rng.permutation(np.prod(shape)).astype(np.float32).reshape(shape)]  # no ties, which torch breaks differently
+    case "cumsum" | "logcumsumexp": arrays = [uniform()]
+    case "affine": arrays = [uniform(low=.9), uniform()]
+    case "matmul": arrays = [np.linalg.qr(uniform(low=-1))[0]]
+    case "masked_select" | "masked_select size": arrays = [uniform(), uniform() < .5]
+    case "nonzero" | "nonzero size": arrays = [uniform() < .5]
+    case "mamba": arrays = [uniform(shape[:3], -1), uniform(shape[:3], .001, .1), uniform(shape[2:], -16, -1),
+                            *[uniform((*shape[:2], shape[3]), -1) for _ in "BC"]]
+    case "mingru": arrays = [uniform(low=-4, high=4), uniform(low=-1)]
+    case "lru": arrays = [uniform(low=-1), uniform(low=-1), uniform(shape[2:], .5, .7), uniform(shape[2:], .5, .7)]
+    case "gae": arrays = [uniform(), uniform((shape[0] + 1, *shape[1:])), uniform() < .01]
+    case "segment_sum": arrays = [uniform(), np.sort(rng.integers(0, shape[0] // 16, shape[0], np.int32))]
+    case "hmm": arrays = [distribution(shape[1]), distribution(shape[1], shape[1]), distribution(*shape) + np.float32(np.log(shape[1]))]
+    case "kalman":
+      motion, noise = np.kron([[1, .1], [0, 1]], np.eye(2)), np.kron([[1e-3 / 3, 5e-3], [5e-3, .1]], np.eye(2))
+      arrays = [np.float32(a) for a in (uniform((shape[0], 2), -1).cumsum(0), motion, noise, np.eye(2, 4), np.eye(2) / 4, np.zeros(4), np.eye(4))]
+    case _: raise ValueError(f"unknown kind {case.kind!r}")
+  return arrays + [uniform(arrays[0].shape)] * case.grad
+
+def affine(left:tuple, right:tuple) -> tuple: return left[0] * right[0], right[0] * left[1] + right[1]

@@ -1,0 +1,71 @@
+"""Each case with jax.lax.associative_scan, with jax.lax.scan, and with JAX's own op where it has one. All are jitted."""
+from typing import Any, Callable
+import jax
+import jax.numpy as jnp
+import numpy as np
+from extra.benchmark._cases import GAMMA, LAMBDA, Case, affine
+
+def warm_up() -> None: jax.jit(lambda x: x + 1)(jnp.ones(3)).block_until_ready()
+def to_numpy(t:Any) -> np.ndarray: return np.asarray(t)
+
+def _sequential(fn:Callable[..., Any], xs:Any, reverse:bool=False, axis:int=0, *, identity:Any, keep:Callable[[Any], Any]=lambda y: y) -> Any:
+  """lax.scan with the arguments of associative_scan. It stores only what `keep` picks from the state."""
+  xs = jax.tree.map(lambda x: jnp.moveaxis(x, axis, 0), xs)
+  start = jax.tree.map(lambda i, x: jnp.broadcast_to(jnp.asarray(i, x.dtype), x.shape[1:]), identity, xs)
+  ys = jax.lax.scan(lambda state, x: (state := fn(state, x), keep(state)), start, xs, reverse=reverse)[1]
+  return jax.tree.map(lambda y: jnp.moveaxis(y, 0, axis), ys)
+
+def _parallel(fn:Callable[..., Any], xs:Any, reverse:bool=False, axis:int=0, *, identity:Any, keep:Callable[[Any], Any]=lambda y: y) -> Any:
+  return keep(jax.lax.associative_scan(fn, xs, reverse, axis))
+
+def _first_max(left:Any, right:Any) -> Any: return tuple(jnp.where(left[0] < right[0], r, l) for l, r in zip(left, right))
+
+def _fused_mamba(u:Any, dt:Any, A:Any, B:Any, C:Any) -> Any:
+  def step(h:Any, x:Any) -> Any:
+    h = jnp.exp(x[1][..., None] * A) * h + (x[1] * x[0])[..., None] * x[2][:, None]
+    return h, (h * x[3][:, None]).sum(-1)
+  return jax.lax.scan(step, jnp.zeros((len(u), *A.shape)), [x.swapaxes(0, 1) for x in (u, dt, B, C)])[1].swapaxes(0, 1)
+
+def _vector_hmm(start:Any, transition:Any, emission:Any) -> Any:
+  def forward(before:Any, e:Any) -> Any: return jax.nn.logsumexp((before + e)[:, None] + transition, 0), before + e
+  def backward(beta:Any, e:Any) -> Any: return jax.nn.logsumexp(transition + e + beta, 1), beta
+  return jax.nn.softmax(jax.lax.scan(forward, start, emission)[1] + jax.lax.scan(backward, start * 0, emission, reverse=True)[1])
+
+def _classic_kalman(y:Any, F:Any, Q:Any, H:Any, R:Any, mean:Any, cov:Any) -> Any:
+  def step(prior:Any, seen:Any) -> Any:
+    gain = jnp.linalg.solve(H @ prior[1] @ H.T + R, H @ prior[1]).T
+    mean, cov = prior[0] + gain @ (seen - H @ prior[0]), prior[1] - gain @ H @ prior[1]
+    return (F @ mean, F @ ((cov + cov.T) / 2) @ F.T + Q), (mean, cov)
+  return jax.lax.scan(step, (mean, cov), y)[1]
+
+def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
+  axis, reverse = case.axis, case.reverse
+  if contender == "jax op": return {
+    "cumsum": lambda x: jax.lax.cumsum(x, axis, reverse),
+    "logcumsumexp": lambda x: jax.lax.cumlogsumexp(x, axis),
+    "segment_sum": lambda x, ids: jax.ops.segment_sum(x, ids, case.shape[0] // 16, indices_are_sorted=True),
+  }
+  scan = _sequential if contender == "lax.scan" else _parallel
+  def h(a:Any, b:Any, axis:int, reverse:bool=False) -> Any: return scan(affine, (a, b), reverse, axis, identity=(1, 0), keep=lambda y: y[1])
+  def lru(*xs:Any) -> Any: return (y := h(jnp.broadcast_to(xs[2] + 1j * xs[3], case.shape), xs[0] + 1j * xs[1], 1)).real, y.imag
+  programs: dict[str, Callable[..., Any]] = {
+    "cumsum": lambda x: scan(jnp.add, x, reverse, axis, identity=0),
+    "cummax": lambda x: scan(_first_max, (x, jax.lax.broadcasted_iota(jnp.int32, x.shape, axis)), False, axis, identity=(-jnp.inf, 0)),
+    "logcumsumexp": lambda x: scan(jnp.logaddexp, x, False, axis, identity=-jnp.inf),
+    "affine": lambda a, b: h(a, b, axis, reverse),
+    "matmul": lambda x: scan(jnp.matmul, x, reverse, identity=jnp.eye(x.shape[-1])),
+    "mamba": lambda u, dt, A, B, C: (h(jnp.exp(dt[..., None] * A), (dt * u)[..., None] * B[:, :, None], 1) * C[:, :, None]).sum(-1),
+    "mingru": lambda gate, x: h(jax.nn.sigmoid(-gate), jax.nn.sigmoid(gate) * jnp.where(x < 0, jax.nn.sigmoid(x), x + .5), 1),
+    "lru": lru,
+    "gae": lambda r, v, done: h(~done * GAMMA * LAMBDA, r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
+  }
+  return programs | ({"mamba": _fused_mamba, "hmm": _vector_hmm, "kalman": _classic_kalman} if contender == "lax.scan" else {})
+
+def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
+  if (program := _programs(case, contender).get(case.kind)) is None: return None
+  def with_gradient(*xs:Any) -> Any:
+    y, pull = jax.vjp(program, *xs[:-1])
+    return y, pull(xs[-1])
+  jax.clear_caches()
+  xs, call = jax.block_until_ready([jnp.asarray(a) for a in arrays]), jax.jit(with_gradient if case.grad else program)
+  return lambda: jax.tree.leaves(jax.block_until_ready(call(*xs))), 1

@@ -1,0 +1,53 @@
+"""Checks the contenders on one case, then times them in turns."""
+import functools, math, os, sys
+from dataclasses import dataclass
+from typing import Any, Sequence
+import numpy as np
+from extra.benchmark._cases import Case
+from extra.benchmark._worker import Worker
+
+PEERS = ("torch", "jax op", "associative_scan", "lax.scan")
+
+@dataclass
+class Result:
+  first: float   # seconds, with nothing compiled
+  kernels: int
+  memory: int    # bytes beyond the inputs
+  steady: float = math.inf
+
+@functools.cache
+def _worker(name:str) -> Worker:
+  on_cpu = os.environ["DEV"].startswith("CPU")
+  if name == "torch": return Worker("torch", **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}))
+  if name == "jax": return Worker("jax", XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="float32", JAX_PLATFORMS="cpu" * on_cpu)
+  return Worker("tinygrad", stock=name == "stock", **({"NUM_CPU_THREADS": "1"} if name == "one thread" else {}))
+
+def _worker_for(contender:str) -> Worker:
+  if contender in (*PEERS, "reference"): return _worker("torch" if contender in ("torch", "reference") else "jax")
+  return _worker("stock" if contender.startswith("stock") else "one thread" if contender == "one thread" else "ours")
+
+def _check(case:Case, contender:str, got:list[np.ndarray], want:list[np.ndarray]) -> None:
+  if contender == "tinygrad loop": want = [want[0][tuple(map(slice, got[0].shape))]]
+  # a peer is held to less: a float32 loop drifts over millions of steps
+  tolerance = 2e-2 if contender in PEERS else 1e-3
+  for g, w in zip(got, want, strict=True):
+    if g.shape != w.shape or not np.abs(g - w).max() <= (tolerance * np.abs(w).max() if w.dtype.kind == "f" else 0):
+      raise AssertionError(f"{contender} is wrong on {case}")
+
+def race(case:Case, contenders:Sequence[str], rounds:int, plans:dict[str, dict[str, Any]]|None=None) -> dict[str, Result]:
+  """Contenders that have no form of the case are left out. `plans` overrides fields of the plan, by contender."""
+  def progress(text:str) -> None: print(f"\r\033[K{text}" if sys.stderr.isatty() else text + "\n" * bool(text), end="", file=sys.stderr, flush=True)
+  progress(f"{case}: checking")
+  want, results = _worker_for("reference")("start", case, "reference")[3], {}
+  for name in contenders:
+    if (started := _worker_for(name)("start", case, name, **({"plan": plans[name]} if plans and name in plans else {}))) is None: continue
+    if name != "memory limit": _check(case, name, started[3], want)
+    results[name] = Result(*started[:3])
+  progress(f"{case}: timing")
+  # in turns, so that a slow spell of the machine hits everyone. a contender that takes over 0.3 s a call gets one turn
+  for _ in range(rounds):
+    for name, result in results.items():
+      if not .3 < result.steady < math.inf: result.steady = min(result.steady, _worker_for(name)("time", name, .06))
+  for name in ("reference", *contenders): _worker_for(name)("clear")
+  progress("")
+  return results

@@ -1,0 +1,95 @@
+"""Contenders that run on tinygrad, ours or stock."""
+import gc, math
+from typing import Any, Callable
+from unittest import mock
+import numpy as np
+from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit, Variable
+from tinygrad.codegen import to_program_cache
+from tinygrad.schedule import schedule_cache
+from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, Case, affine
+
+LOOP_STEPS = 1024
+
+def warm_up() -> None: Tensor.realize(Tensor.ones(3) + 1, Tensor.ones(5) * 2)  # starts the device and the pool of compile workers
+def to_numpy(t:Tensor) -> np.ndarray: return t.numpy()
+
+def _program(case:Case) -> Callable[..., Any]:
+  from extra.recipes import hmm, kalman, mamba, recurrent, returns, segmented
+  if case.kind == "cumsum" and case.reverse: return lambda x: x.associative_scan(Tensor.add, case.axis, True)
+  if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
+  programs: dict[str, Callable[..., Any]] = {
+    "affine": lambda a, b: Tensor.associative_scan((a, b), affine, case.axis, case.reverse)[1],
+    "matmul": lambda x: x.associative_scan(Tensor.matmul, 0, case.reverse),
+    "masked_select": Tensor.masked_select,
+    "masked_select size": lambda x, mask: x.masked_select(mask, size=case.shape[0]),
+    "nonzero": Tensor.nonzero,
+    "nonzero size": lambda x: x.nonzero(size=case.shape[0]),
+    "mamba": lambda *xs: mamba.selective_scan(*xs)[0],
+    "mingru": recurrent.mingru,
+    "lru": lambda *xs: recurrent.diagonal_recurrence((xs[2], xs[3]), (xs[0], xs[1])),
+    "gae": lambda rewards, values, dones: returns.gae(rewards, values, dones, GAMMA, LAMBDA),
+    "segment_sum": lambda x, ids: segmented.segment_sum(x, ids, case.shape[0] // 16, check=False),
+    "hmm": lambda *xs: hmm.forward_backward(*xs)[1],
+    "kalman": lambda y, *model: kalman.kalman_filter(kalman.Model(*model), y),
+  }
+  return programs[case.kind]
+
+def _results(program:Callable[..., Any], grad:bool, *xs:Tensor) -> list[Tensor]:
+  ys = program(*xs[:len(xs) - grad])
+  ys = [ys] if isinstance(ys, Tensor) else list(ys)
+  return ys + (ys[0].gradient(*[x for x in xs[:-1] if x.is_floating_point()], gradient=xs[-1]) if grad else [])
+
+def _memory_limit(case:Case, *xs:Tensor) -> list[Tensor]:
+  """Elementwise kernels that read and write as many bytes as the scan must."""
+  if case.grad: return [h := (xs[0] + xs[1]).realize(), xs[0] + xs[2] + h, xs[0] * xs[2]]
+  return [xs[0] + (xs[1] if len(xs) > 1 else 1)] + [xs[0] * 2] * (case.kind == "cummax")
+
+def _sequential(case:Case, xs:list[Tensor]) -> tuple[Callable[[], list[Tensor]], float]:
+  """One jitted step per element. Only the first LOOP_STEPS are run, and the time is scaled to the whole length."""
+  n = case.shape[case.axis]
+  steps, xs = min(n, LOOP_STEPS), [x.transpose(0, case.axis)[:LOOP_STEPS].clone().realize() for x in xs]
+  out, state = xs[-1].clone().realize(), xs[-1][0].clone().realize()
+  updates: dict[str, Callable[..., Tensor]] = {"cumsum": Tensor.add, "affine": lambda h, a, b: a * h + b, "matmul": Tensor.matmul}
+  @TinyJit
+  def step(t:Any) -> None: out[t].assign(state.assign(updates[case.kind](state, *[x[t] for x in xs]))).realize()
+  def run() -> list[Tensor]:
+    state.assign(xs[-1][0]).realize()
+    for t in range(1, steps): step(Variable("t", 1, steps - 1).bind(t))
+    return [out.transpose(0, case.axis)]
+  return run, n / steps
+
+def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]|None=None) -> tuple[Callable[[], list[Tensor]], float]|None:
+  """A function that computes the case, and the factor that scales its time. None if this contender sits it out."""
+  if contender.startswith("stock"):
+    quadratic = math.prod(case.shape) * case.shape[case.axis] > 2**28
+    if case.kind not in CUMULATIVE or case.reverse or case.grad or (quadratic and case.kind != "cumsum"): return None
+  if contender == "memory limit" and case.kind not in (*CUMULATIVE, "affine"): return None
+  if contender == "tinygrad loop" and (case.kind not in ("cumsum", "affine", "matmul") or case.reverse or case.grad): return None
+  xs = [Tensor(a).realize() for a in arrays]
+  to_program_cache.clear()
+  schedule_cache.clear()
+  if contender == "tinygrad loop": return _sequential(case, xs)
+  def compute(*xs:Tensor) -> list[Tensor]:
+    ys = _memory_limit(case, *xs) if contender == "memory limit" else _results(_program(case), case.grad, *xs)
+    Tensor.realize(*ys)
+    return ys
+  if plan is not None: compute = _with_plan(compute, plan)
+  # a result whose size depends on the data cannot be jitted
+  call = compute if contender.endswith("eager") or case.kind in ("masked_select", "nonzero") else TinyJit(compute)
+  def run() -> list[Tensor]:
+    ys = call(*xs)
+    Device.default.synchronize()
+    return ys
+  return run, 1
+
+def _with_plan(compute:Callable[..., list[Tensor]], changes:dict[str, Any]) -> Callable[..., list[Tensor]]:
+  from tinygrad.codegen.opt import scan as rules
+  def changed(scan:Any, *args:Any, plan:Any=rules.plan) -> Any: return plan(scan, *args)._replace(**({} if scan.tag else changes))
+  def call(*xs:Tensor) -> list[Tensor]:
+    with mock.patch.object(rules, "plan", changed), Context(SCACHE=0): return compute(*xs)
+  return call
+
+def counters() -> tuple[int, int]:
+  """Kernels launched, and bytes held. TinyJit holds all that a call needs, so the bytes after one are its peak."""
+  gc.collect()
+  return GlobalCounters.kernel_count, GlobalCounters.mem_used

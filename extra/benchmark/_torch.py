@@ -1,0 +1,76 @@
+"""torch's own op where it has one, else a sequential loop. In float64 the same code is the reference."""
+from typing import Any, Callable, Iterable
+import numpy as np
+import torch
+from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, Case
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+def warm_up() -> None: torch.ones(2**20, device=DEVICE).sum()
+def to_numpy(t:Any) -> np.ndarray: return t.detach().cpu().numpy()
+
+def _loop(step:Callable[..., Any], state:Any, xs:Iterable[Any], axis:int=0, reverse:bool=False) -> Any:
+  order, states = -1 if reverse else 1, []
+  for x in zip(*[x.unbind(axis)[::order] for x in xs]): states.append(state := x[-1] if state is None else step(state, *x))
+  return torch.stack(states[::order], axis)
+
+def _affine(a:Any, b:Any, axis:int, reverse:bool=False) -> Any: return _loop(lambda h, a, b: torch.addcmul(b, a, h), None, (a, b), axis, reverse)
+
+def _mamba(u:Any, dt:Any, A:Any, B:Any, C:Any) -> Any:
+  h, ys = 0, []
+  for u_t, dt_t, B_t, C_t in zip(*[x.unbind(1) for x in (u, dt, B, C)]):
+    h = (dt_t[..., None] * A).exp() * h + (dt_t * u_t)[..., None] * B_t[:, None]
+    ys.append((h @ C_t[..., None])[..., 0])
+  return torch.stack(ys, 1)
+
+def _lru(x_re:Any, x_im:Any, decay_re:Any, decay_im:Any) -> Any:
+  h = _affine(torch.complex(decay_re, decay_im).expand(x_re.shape), torch.complex(x_re, x_im), 1)
+  return h.real, h.imag
+
+def _hmm(start:Any, transition:Any, emission:Any) -> Any:
+  alpha = _loop(lambda a, e: (a[:, None] + transition).logsumexp(0) + e, None, [torch.cat([start + emission[:1], emission[1:]])])
+  beta = _loop(lambda b, e: (transition + e + b).logsumexp(1), None, [torch.cat([emission[1:], emission[:1] * 0])], reverse=True)
+  return (alpha + beta).softmax(1)
+
+def _kalman(y:Any, F:Any, Q:Any, H:Any, R:Any, mean:Any, cov:Any) -> Any:
+  means, covs = [], []
+  for seen in y:
+    gain = torch.linalg.solve(H @ cov @ H.T + R, H @ cov).T
+    means.append(mean + gain @ (seen - H @ mean))
+    covs.append(cov - gain @ H @ cov)
+    mean, cov = F @ means[-1], F @ ((covs[-1] + covs[-1].T) / 2) @ F.T + Q
+  return torch.stack(means), torch.stack(covs)
+
+def _padded(x:Any, size:int) -> Any: return torch.cat([x, x.new_zeros(size - len(x), *x.shape[1:])])
+
+def _program(case:Case) -> Callable[..., Any]:
+  if case.kind == "cumsum" and case.reverse: return lambda x: x.flip(case.axis).cumsum(case.axis).flip(case.axis)
+  if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
+  programs: dict[str, Callable[..., Any]] = {
+    "affine": lambda a, b: _affine(a, b, case.axis, case.reverse),
+    "matmul": lambda x: _loop(torch.matmul, None, [x], 0, case.reverse),
+    "masked_select": torch.masked_select,
+    "masked_select size": lambda x, mask: _padded(x.masked_select(mask), case.shape[0]),
+    "nonzero": torch.nonzero,
+    "nonzero size": lambda x: _padded(x.nonzero(), case.shape[0]),
+    "mamba": _mamba,
+    "mingru": lambda gate, x: _affine((-gate).sigmoid(), gate.sigmoid() * torch.where(x < 0, x.sigmoid(), x + .5), 1),
+    "lru": _lru,
+    "gae": lambda r, v, done: _affine((~done * GAMMA * LAMBDA).to(r.dtype), r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
+    "segment_sum": lambda x, ids: x.new_zeros(case.shape[0] // 16).scatter_add(0, ids, x),
+    "hmm": _hmm,
+    "kalman": _kalman,
+  }
+  return programs[case.kind]
+
+def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]:
+  dtypes = {"f": torch.float64 if contender == "reference" else torch.float32, "i": torch.int64, "b": torch.bool}
+  xs = [torch.tensor(a, device=DEVICE, dtype=dtypes[a.dtype.kind], requires_grad=case.grad and a.dtype.kind == "f") for a in arrays]
+  program = _program(case)
+  def run() -> list[Any]:
+    ys = program(*xs[:len(xs) - case.grad])
+    ys = [ys] if isinstance(ys, torch.Tensor) else list(ys)
+    if case.grad: ys += torch.autograd.grad(ys[0], [x for x in xs[:-1] if x.requires_grad], xs[-1])
+    if DEVICE == "cuda": torch.cuda.synchronize()
+    return ys
+  return run, 1

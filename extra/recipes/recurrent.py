@@ -1,0 +1,78 @@
+"""minGRU and a complex diagonal recurrence (LRU, S5). As a script, trains each on a recall task."""
+import math
+from typing import Callable
+from tinygrad import Context, Tensor, TinyJit, nn
+from tinygrad.helpers import trange
+
+Pair = tuple[Tensor, Tensor]
+
+def mingru(gate:Tensor, candidate:Tensor, state:Tensor|None=None) -> Tensor:
+  """h = (1-z)*h + z*g(candidate) along axis 1, where z = sigmoid(gate) and g(x) is x+0.5 above zero and sigmoid(x) below."""
+  def step(left:Pair, right:Pair) -> Pair: return left[0] * right[0], right[0] * left[1] + right[1]
+  leaves = (-gate).sigmoid(), gate.sigmoid() * (candidate < 0).where(candidate.sigmoid(), candidate + .5)
+  return Tensor.associative_scan(leaves, step, axis=1, initial=None if state is None else (1, state))[1]
+
+def _logaddexp(a:Tensor, b:Tensor) -> Tensor:
+  # Tensor.logaddexp is NaN at (-inf, -inf), which a zero state leads to
+  peak = (peak := a.maximum(b).detach()).isfinite().where(peak, 0)
+  total = (a - peak).exp() + (b - peak).exp()
+  return (total == 0).where(-math.inf, (total == 0).where(1, total).log() + peak)
+
+def mingru_log(gate:Tensor, candidate:Tensor, state:Tensor|None=None) -> Tensor:
+  """The same as `mingru`, scanned in log space. `state` must not be negative."""
+  def step(left:Pair, right:Pair) -> Pair: return left[0] + right[0], _logaddexp(right[0] + left[1], right[1])
+  log_g = (candidate < 0).where(-(-candidate).softplus(), ((candidate < 0).where(0, candidate) + .5).log())
+  keep, log_z = -gate.softplus(), -(-gate).softplus()
+  # the log of a zero state is -inf. the inner where keeps its gradient at zero and not NaN
+  initial = None if state is None else (0, (state == 0).where(-math.inf, (state == 0).where(1, state).log()))
+  return Tensor.associative_scan((keep, log_z + log_g), step, axis=1, initial=initial)[1].exp()
+
+def _times(a:Pair, b:Pair) -> Pair: return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+def diagonal_recurrence(decay:Pair, x:Pair, state:Pair|None=None) -> Pair:
+  """h = decay*h + x along axis 1, with complex numbers as (real, imaginary) pairs. `decay` broadcasts to `x`."""
+  def step(left:tuple[Pair, Pair], right:tuple[Pair, Pair]) -> tuple[Pair, Pair]:
+    real, imag = _times(right[0], left[1])
+    return _times(left[0], right[0]), (real + right[1][0], imag + right[1][1])
+  leaves = tuple(part.expand(x[0].shape) for part in decay), x
+  return Tensor.associative_scan(leaves, step, axis=1, initial=None if state is None else ((1, 0), state))[1]
+
+class MinGRU:
+  def __init__(self, dim:int): self.project = nn.Linear(dim, 2 * dim)
+  def __call__(self, x:Tensor) -> Tensor:
+    gate, candidate = self.project(x).chunk(2, dim=-1)
+    return mingru(gate - 3, candidate)  # starts out remembering
+
+class LRU:
+  def __init__(self, dim:int):
+    self.log_rate, self.phase = Tensor.uniform(dim, low=-6, high=-3), Tensor.uniform(dim, low=0, high=.02)
+    self.project, self.read = nn.Linear(dim, 2 * dim), nn.Linear(2 * dim, dim)
+  def __call__(self, x:Tensor) -> Tensor:
+    radius = (-self.log_rate.exp()).exp()
+    real, imag = (part * (1 - radius.square()).sqrt() for part in self.project(x).chunk(2, dim=-1))
+    return self.read(Tensor.cat(*diagonal_recurrence((radius * self.phase.cos(), radius * self.phase.sin()), (real, imag)), dim=-1))
+
+def train_recall(layer:Callable[[int], Callable[[Tensor], Tensor]], length:int=64, symbols:int=8, steps:int=1000, dim:int=32) -> float:
+  """Trains `layer` to name, at the end of a sequence, the one symbol in it that was marked. Returns the last accuracy on 10 fresh batches."""
+  embed, recurrent, head = nn.Embedding(2 * symbols, dim), layer(dim), nn.Linear(dim, symbols)
+  optimizer = nn.optim.Adam(nn.state.get_parameters([embed, recurrent, head]), lr=1e-2)
+
+  @TinyJit
+  def step() -> Tensor:
+    tokens, marked = Tensor.randint(64, length, high=symbols), Tensor.randint(64, 1, high=length) == Tensor.arange(length)
+    logits, answer = head(recurrent(embed(tokens + marked * symbols))[:, -1]), (tokens * marked).sum(1)
+    optimizer.zero_grad()
+    logits.sparse_categorical_crossentropy(answer).backward()
+    return (logits.argmax(-1) == answer).mean().realize(*optimizer.schedule_step())
+
+  recent = [0.] * 10
+  with Context(TRAINING=1):
+    for _ in (bar := trange(steps)):
+      recent = recent[1:] + [float(step().item())]
+      bar.set_description(f"accuracy {sum(recent) / 10:.3f}")
+      if min(recent) == 1: break
+  return sum(recent) / 10
+
+if __name__ == "__main__":
+  Tensor.manual_seed(0)
+  for kind in MinGRU, LRU: print(f"\n{kind.__name__}: accuracy {train_recall(kind):.3f}")

@@ -1,0 +1,196 @@
+"""Each recipe against an independent implementation."""
+import runpy, sys
+import numpy as np
+import pytest
+import torch
+from tinygrad import Tensor, TinyJit, nn
+from extra.recipes import hmm, kalman, mamba, recurrent, returns, segmented
+from extra.recipes.associativity import check_associative
+from test.scan_helpers import add, affine, compare, forced, gates, kernels, matmul, op_count, rotations, uniform
+
+def close(got, want, tol=1e-4): np.testing.assert_allclose(got.numpy(), want, rtol=tol, atol=tol)
+
+class TestMamba:
+  def inputs(self):
+    return uniform(2, 19, 6), gates(2, 19, 6) / 3, -uniform(6, 4, low=0), uniform(2, 19, 4), uniform(2, 19, 4, seed=1), uniform(6), uniform(2, 6, 4)
+
+  def test_values_and_gradients(self):
+    def loop(_, u, dt, A, B, C, D, h):
+      ys = []
+      for t in range(u.shape[1]):
+        h = torch.exp(dt[:, t, :, None] * A) * h + torch.einsum("bd,bd,bn->bdn", dt[:, t], u[:, t], B[:, t])
+        ys.append(torch.einsum("bdn,bn->bd", h, C[:, t]) + D * u[:, t])
+      return torch.stack(ys, 1), h
+    compare(lambda _, *xs: mamba.selective_scan(*xs), *self.inputs(), reference=loop)
+
+  def test_chunked_equals_whole(self):
+    u, dt, A, B, C, D, _ = map(Tensor, self.inputs())
+    state, parts = None, []
+    for span in slice(0, 7), slice(7, 8), slice(8, 19):
+      y, state = mamba.selective_scan(u[:, span], dt[:, span], A, B[:, span], C[:, span], D, state)
+      parts.append(y.numpy())
+    y, last = mamba.selective_scan(u, dt, A, B, C, D)
+    close(y, np.concatenate(parts, 1))
+    close(last, state.numpy())
+
+  def test_block_matches_transformers(self):
+    from transformers.models.mamba.modeling_mamba import MambaConfig, MambaMixer
+    torch.manual_seed(0)
+    theirs, ours = MambaMixer(MambaConfig(hidden_size=24, state_size=8, num_hidden_layers=1), layer_idx=0).eval(), mamba.MambaBlock(24, state=8)
+    for weight in theirs.parameters(): torch.nn.init.normal_(weight, std=.3)
+    nn.state.load_state_dict(ours, {name: Tensor(weight.numpy()) for name, weight in theirs.state_dict().items()}, verbose=False)
+    compare(lambda _, x: ours(x), uniform(2, 21, 24), reference=lambda _, x: theirs(x.float()))
+
+  @pytest.mark.parametrize("with_state", [False, True])
+  @pytest.mark.parametrize("backward,most", [(False, 1), (True, 3)])
+  def test_state_sized_buffers(self, with_state, backward, most):
+    xs = [Tensor.empty(s) for s in [(1, 128, 256), (1, 128, 256), (256, 16), (1, 128, 16), (1, 128, 16), (256,), (1, 256, 16)][:6 + with_state]]
+    y, last = mamba.selective_scan(*xs)
+    calls = kernels(y, last, *(y.gradient(*xs, gradient=Tensor.empty(y.shape)) if backward else ()))
+    assert 1 <= len({b for call in calls for b in call.src[1:] if b.numel() >= 128 * 256 * 16}) <= most
+
+class TestRecurrent:
+  @pytest.mark.parametrize("form", [recurrent.mingru, recurrent.mingru_log])
+  @pytest.mark.parametrize("state", ["none", "zero", "given"])
+  def test_mingru(self, form, state):
+    def loop(_, gate, candidate, h=None):
+      h, hs = 0 if h is None else h, []
+      for z, c in zip(gate.sigmoid().unbind(1), candidate.unbind(1)): hs.append(h := (1 - z) * h + z * torch.where(c >= 0, c + .5, c.sigmoid()))
+      return torch.stack(hs, 1)
+    zero = [Tensor.zeros(2, 5)] if state == "zero" else []
+    compare(lambda _, *xs: form(*xs, *zero), uniform(2, 33, 5) * 6, uniform(2, 33, 5, seed=1) * 3, *[gates(2, 5)] * (state == "given"), reference=loop)
+
+  def test_diagonal_recurrence(self):
+    def loop(_, *parts):
+      (decay, x, h), hs = (torch.complex(*parts[i:i+2]) for i in (0, 2, 4)), []
+      for step in x.unbind(1): hs.append(h := decay * h + step)
+      return torch.stack(hs, 1).real, torch.stack(hs, 1).imag
+    arrays = [uniform(*shape, seed=seed) * .7 for shape in ((5,), (2, 33, 5), (2, 5)) for seed in (0, 1)]
+    compare(lambda _, *xs: recurrent.diagonal_recurrence(xs[:2], xs[2:4], xs[4:]), *arrays, reference=loop)
+
+  @pytest.mark.parametrize("layer", [recurrent.MinGRU, recurrent.LRU])
+  def test_learns_to_recall(self, layer):
+    Tensor.manual_seed(0)
+    assert recurrent.train_recall(layer) == 1
+
+class TestKalman:
+  def check(self, y, *matrices, dtype=np.float64, tol=1e-8):
+    from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
+    F, Q, H, R, mean, cov = (np.array(m, np.float64) for m in matrices)
+    theirs = KalmanSmoother(len(H), len(F), transition=F, state_cov=Q, selection=np.eye(len(F)), design=H, obs_cov=R, tolerance=0)
+    theirs.bind(np.ascontiguousarray(y))
+    theirs.initialize_known(mean, cov)
+    want, model = theirs.smooth(), kalman.Model(*[Tensor(np.array(m, dtype)) for m in matrices])
+    filtered = kalman.kalman_filter(model, Tensor(y.astype(dtype)))
+    got = (*filtered, *kalman.rts_smoother(model, *filtered))
+    Tensor.realize(*got)
+    for g, w in zip(got, (want.filtered_state, want.filtered_state_cov, want.smoothed_state, want.smoothed_state_cov)): close(g, np.moveaxis(w, -1, 0), tol)
+
+  def nile(self):
+    from statsmodels.datasets import nile
+    return nile.load().data[["volume"]].to_numpy(), [[1]], [[1469.1]], [[1]], [[15099]], [1000], [[1e6]]
+  def test_nile(self): self.check(*self.nile(), dtype=np.float32, tol=1e-4)
+  def test_on_the_tree(self):
+    y, *matrices = self.nile()
+    with forced("tree"): self.check(y[:3], *matrices)
+
+  def test_tracker(self):
+    F, Q = np.kron([[1, .1], [0, 1]], np.eye(2)), np.kron([[1e-3 / 3, 5e-3], [5e-3, .1]], np.eye(2))
+    self.check(uniform(200, 2).astype(np.float64).cumsum(0), F, Q, np.eye(2, 4), [[.25, .1], [.1, .5]], [0, 0, 1, -1], np.eye(4))
+
+  def test_inverse_pivots(self): close(kalman.inverse(Tensor(m := np.float32([[0, 1, 2], [1e-9, 0, 3], [4, 5, 0]]))), np.linalg.inv(m))
+
+class TestHmm:
+  @pytest.fixture(autouse=True)
+  def _model(self):
+    from hmmlearn.hmm import CategoricalHMM
+    self.theirs = model = CategoricalHMM(3, n_features=4)
+    model.startprob_, model.transmat_ = np.array([1., 0, 0]), np.array([[.7, .3, 0], [0, .6, .4], [.2, 0, .8]])
+    model.emissionprob_ = np.array([[.6, .3, .1, 0], [.1, .2, .3, .4], [0, .15, .65, .2]])
+    self.seen = model.sample(150, random_state=0)[0]
+    with np.errstate(divide="ignore"):
+      self.ours = [Tensor(np.log(p).astype(np.float32)) for p in (model.startprob_, model.transmat_, model.emissionprob_.T[self.seen[:, 0]])]
+
+  def test_forward_backward(self):
+    likelihood, posterior = hmm.forward_backward(*self.ours)
+    of_likelihood, of_posterior = likelihood.gradient(*self.ours), posterior.square().sum().gradient(*self.ours)
+    Tensor.realize(likelihood, posterior, *of_likelihood, *of_posterior)
+    want_likelihood, want_posterior = self.theirs.score_samples(self.seen)
+    close(likelihood, want_likelihood)
+    close(posterior, want_posterior)
+    # the gradient of the likelihood holds the expected counts
+    close(of_likelihood[2], want_posterior, 1e-3)
+    close(of_likelihood[1].sum(1), want_posterior[:-1].sum(0), 1e-3)
+    assert all(np.isfinite(g.numpy()).all() for g in (*of_likelihood, *of_posterior))
+
+  def test_viterbi(self):
+    (score, path), (want_score, want_path) = hmm.viterbi(*self.ours), self.theirs.decode(self.seen)
+    close(score, want_score)
+    assert path.tolist() == want_path.tolist()
+
+  def test_one_observation(self):
+    close(hmm.forward_backward(*self.ours[:2], self.ours[2][:1])[1], [[1, 0, 0]])
+    assert hmm.viterbi(*self.ours[:2], self.ours[2][:1])[1].tolist() == [0]
+
+@pytest.mark.parametrize("lowering", ["auto", "chunked", "tree"])
+def test_returns_and_gae_reset_at_episode_ends(lowering):
+  rewards, values, dones = uniform(13, 2), uniform(14, 2), np.zeros((13, 2), bool)
+  dones[[3, 8], 0], dones[12, 1], rewards[6, 0], values[4, 0] = True, True, np.inf, -np.inf
+  want_returns, want_gae = np.zeros((13, 2)), np.zeros((13, 2))
+  for env in range(2):
+    total, advantage = 5, 0
+    for t in reversed(range(13)):
+      total, advantage, following = (0, 0, 0) if dones[t, env] else (total, advantage, values[t+1, env])
+      want_returns[t, env] = total = rewards[t, env] + .9 * total
+      want_gae[t, env] = advantage = rewards[t, env] + .9 * following - values[t, env] + .9 * .8 * advantage
+  assert np.isfinite(want_gae[:4]).all() and np.isinf(want_returns[4, 0])
+  with forced(lowering):
+    close(returns.discounted_returns(Tensor(rewards), Tensor(dones), .9, 5), want_returns)
+    close(returns.gae(Tensor(rewards), Tensor(values), Tensor(dones), .9, .8), want_gae)
+
+class TestSegmented:
+  @pytest.mark.parametrize("fn,arrays", [(matmul, [rotations(11, 2)]), (affine, [gates(11), uniform(11)])])
+  def test_wraps_any_fn(self, fn, arrays):
+    def pack(xs): return xs if len(xs) > 1 else xs[0]
+    def reference(scan, *xs):
+      parts = [scan(pack(part), fn) for part in zip(*[x.split([4, 1, 6]) for x in xs])]
+      return [torch.cat(leaf) for leaf in zip(*parts)] if len(xs) > 1 else torch.cat(parts)
+    compare(lambda _, *xs: segmented.segmented_scan(pack(xs), Tensor(np.isin(np.arange(11), [4, 5])), fn), *arrays, reference=reference)
+
+  @pytest.mark.parametrize("shape", [(1,), (1000,), (100, 3)])
+  def test_segment_sum(self, shape):
+    ids = np.sort(np.random.default_rng(0).integers(1, 70, shape[0]))
+    def reference(_, x, ids): return x.new_zeros(80, *shape[1:]).scatter_add(0, ids.reshape(-1, *[1] * (x.ndim - 1)).expand(shape), x)
+    compare(lambda _, x, ids: segmented.segment_sum(x, ids, 80), uniform(*shape), ids, reference=reference)
+
+  def test_segment_sum_under_jit(self):
+    step = TinyJit(lambda x, ids: segmented.segment_sum(x, ids, 3, check=False))
+    for i in [0, 1, 2, 0]: assert step(Tensor([1, 2]), Tensor([i, i])).tolist() == [3 * (j == i) for j in range(3)]
+
+  def test_segment_sum_is_linear(self):
+    def ops(n): return op_count(segmented.segment_sum(Tensor.empty(n), Tensor.empty(n, dtype="int32"), n // 4, check=False))
+    assert ops(10 * 2**18) < 12 * ops(2**18)
+
+  @pytest.mark.parametrize("ids", [[1, 0], [-1, 0], [0, 3]])
+  def test_bad_ids(self, ids):
+    with pytest.raises(ValueError, match="sorted and lie in"): segmented.segment_sum(Tensor([1, 2]), Tensor(ids), 3)
+
+class TestAssociativity:
+  def test_associative_fns_pass(self):
+    for xs, fn in (Tensor(uniform(99)), add), (Tensor(rotations(9, 3)), matmul), ((Tensor(gates(9)), Tensor(uniform(9))), affine):
+      assert check_associative(xs, fn) is None
+  def test_names_the_leaf_and_both_values(self):
+    with pytest.raises(ValueError, match=r"result\['h'\], .* is 4.25 but .* is 4.5"):
+      check_associative({"h": Tensor([1., 2, 3])}, lambda l, r: {"h": .5 * l["h"] + r["h"]})
+  def test_ints_are_exact(self):
+    with pytest.raises(ValueError, match="not associative"): check_associative(Tensor([10**6, 1, 1]), lambda a, b: a - b)
+
+@pytest.mark.parametrize("name,expected", [("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"), ("segmented", "[6, 0, 9]"),
+                                           ("returns", "[1.75, 1.5, 1.0, inf, inf, 5.0]"), ("associativity", "not associative"),
+                                           ("recurrent", "LRU: accuracy 1.000")])
+def test_runs_as_a_script(name, expected, tmp_path, monkeypatch, capsys, pytestconfig):
+  monkeypatch.chdir(tmp_path)
+  monkeypatch.setattr(sys, "argv", [name])
+  runpy.run_path(str(pytestconfig.rootpath / "extra" / "recipes" / f"{name}.py"), run_name="__main__")
+  assert expected in capsys.readouterr().out
+  assert (tmp_path / "nile.png").exists() == (name == "kalman")
