@@ -34,7 +34,7 @@ SCAN = Part(("tinygrad/*/scan*.py", "tinygrad/codegen/opt/scan.py", "tinygrad/mi
   Edit("uop/ops.py", "UOp._shape", "Compare in_tuple TUPLE", "append", " or in_tuple.op is Ops.SCAN"),
   Edit("uop/ops.py", "UOp.gettuple", "Compare in_tuple TUPLE", "append", " or self.op is Ops.SCAN"),
   Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after",
-       "if in_tuple.op is Ops.SCAN: return next((x.axis for x in in_tuple.src if x.axis is not None), None)"),
+       "if in_tuple.op is Ops.SCAN: return next((x.axis for x in in_tuple.src if x.axis not in (None, in_tuple.arg[1])), None)"),
   Edit("uop/spec.py", "spec_tensor", "Tuple valid_gettuple FUNCTION", "after", """
     (UPat(Ops.GETTUPLE, src=(UPat(Ops.SCAN, name="t"),), name="g"), valid_gettuple),
     (UPat(Ops.SCAN, dtypes.void, name="x"), lambda x: [s.dtype for s in x.src] == [s.dtype for s in x.arg[0].src]),"""),
@@ -44,7 +44,8 @@ SCAN = Part(("tinygrad/*/scan*.py", "tinygrad/codegen/opt/scan.py", "tinygrad/mi
   Edit("mixin/gradient.py", "compute_gradient", "Call len k src", "append", " if k.op is Ops.FUNCTION else len(k.src)"),
   Edit("schedule/multi.py", "rewrite_into_function", "", "before", """
     def scan_multi(root:UOp):
-      if (axis:=root.gettuple(0).axis) is None: return None
+      # each device scans its own lanes. a gradient can arrive sharded along the scan axis itself, and is then gathered
+      if (axis:=root.gettuple(0).axis) is None: return root.replace(src=tuple(s if s.axis is None else copy_multi(s, s.device) for s in root.src))
       local = root.replace(src=tuple(shard_srcs(root.src, axis)))
       return UOp.maketuple(*[local.gettuple(i).unshard(axis) for i in range(len(root.src))])
 
@@ -67,7 +68,7 @@ SCAN = Part(("tinygrad/*/scan*.py", "tinygrad/codegen/opt/scan.py", "tinygrad/mi
       # a span is (its max, the offset of that max, its length). the earlier span keeps a tie, and the first NaN wins
       later = ((a[0] < b[0]) | b[0].isnan()) & ~a[0].isnan()
       return later.where(b[0], a[0]), later.where(a[2] + b[1], a[1]), a[2] + b[2]
-    return ScanMixin.associative_scan((self, self.const_like(0, dtypes.int32), self.const_like(1, dtypes.int32)), first_max, axis)[:2]"""),
+    return ScanMixin.associative_scan((self, zeros:=self.isnan().cast(dtypes.int32) * 0, zeros + 1), first_max, axis)[:2]"""),
   Edit("mixin/op.py", "OpMixin.logcumsumexp", "", "body", """
     if not self.shape: return self
     def add_scaled(a, b):
@@ -81,9 +82,11 @@ SCAN = Part(("tinygrad/*/scan*.py", "tinygrad/codegen/opt/scan.py", "tinygrad/mi
   Edit("mixin/op.py", "OpMixin.masked_select", "Assign mask_cumsum mask cumsum", "after", """
     if isinstance(n:=x.numel(), int) and n > 256 and size != 0:
       from tinygrad.mixin.route import route
-      out = type(self).full((size or n,), fill_value, dtype=strong_dtype(x.dtype), device=x.device or mask.device)
-      out = self._wrap_uop(route(out._uop, x._uop, mask.where(mask_cumsum - 1, -1)._uop))
-      return out if size else out[:int(mask.sum().item())]"""),
+      out = type(self).full((size or n,), fill_value if size else Invalid, dtype=strong_dtype(x.dtype), device=x.device or mask.device)
+      # a dropped element's slot is negative, and still tells the count
+      slots = self._wrap_uop((mask.where(mask_cumsum, -mask_cumsum) - 1)._uop.copy_to_device(out._uop.device)).contiguous()
+      return self._wrap_uop(route(out._uop, x._uop, slots._uop))[:size or abs(int(slots[-1].item()) + 1)]"""),
+  Edit("mixin/op.py", "OpMixin.masked_select", "If counts size None", "replace", "if size is None: size = int(mask.sum().item())"),
   Edit("mixin/op.py", "", "alias sum_acc_dtype", "append", ", strong_dtype"),
   Edit("nn/onnx.py", "get_onnx_ops.CumSum", "", "body", """
     start = 0 if exclusive else None

@@ -2,7 +2,7 @@ import contextlib
 from unittest import mock
 import numpy as np
 import torch
-from tinygrad import Context, Device, Tensor
+from tinygrad import Context, Device, Tensor, getenv
 from tinygrad.codegen.opt import scan as rules
 from tinygrad.engine.realize import compile_linear, estimate_uop
 from tinygrad.mixin import scan_graph as graph
@@ -45,7 +45,7 @@ def fitted(plan, n):
 
 @contextlib.contextmanager
 def forced(lowering):
-  """Sends every scan that can take `lowering` to it. "auto" forces nothing."""
+  """Sends every scan that can take `lowering` to it. "auto" forces nothing, and "unpooled" leaves the plan to the rules."""
   with contextlib.ExitStack() as stack:
     def patch(module, name, value): stack.enter_context(mock.patch.object(module, name, lambda *_: value))
     if lowering != "auto":
@@ -85,15 +85,19 @@ def sequential(xs, fn, axis=0, reverse=False, *, initial=None, exclusive=False):
 
 def to_torch(a): return torch.tensor(a, dtype=torch.float64, requires_grad=True) if a.dtype.kind == "f" else torch.tensor(a)
 
+# stock cannot convert to or from numpy under TYPED=1
+def to_tensor(a): return Tensor(a.tolist(), dtype=a.dtype.name) if getenv("TYPED") else Tensor(a)
+def to_numpy(t): return np.array(t.tolist()) if getenv("TYPED") else t.numpy()
+
 def assert_close(got, want, tol=1e-4):
-  got, want = got.numpy(), want.detach().numpy()
+  got, want = to_numpy(got), want.detach().numpy()
   assert got.shape == want.shape
   if want.dtype.kind != "f": return np.testing.assert_array_equal(got, want)
   np.testing.assert_allclose(got, want, rtol=tol, atol=tol * max(1, np.abs(want[np.isfinite(want)]).max(initial=0)) / 10)
 
 def compare(program, *arrays, reference=None, order=1, tol=1e-4, place=lambda t: t):
   """Runs program(scan, *inputs) on tinygrad and on the oracle, and compares the values and the gradients up to `order`."""
-  ours, theirs = [place(Tensor(a)).realize() for a in arrays], [to_torch(a) for a in arrays]
+  ours, theirs = [place(to_tensor(a)).realize() for a in arrays], [to_torch(a) for a in arrays]
   got, want = leaves(program(Tensor.associative_scan, *ours)), leaves((reference or program)(sequential, *theirs))
   assert len(got) == len(want)
   pairs, rng = list(zip(got, want)), np.random.default_rng(0)
@@ -101,7 +105,7 @@ def compare(program, *arrays, reference=None, order=1, tol=1e-4, place=lambda t:
   for _ in range(order):
     terms = [(g, w, rng.uniform(.5, 1.5, w.shape).astype(np.float32)) for g, w in zip(got, want) if w.requires_grad]
     if not terms: break
-    got = sum((g * Tensor(weight).to(g.device)).sum() for g, _, weight in terms).gradient(*ours)
+    got = sum((g * to_tensor(weight).to(g.device)).sum() for g, _, weight in terms).gradient(*ours)
     want = torch.autograd.grad(sum((w * torch.tensor(weight)).sum() for _, w, weight in terms), theirs, create_graph=True, materialize_grads=True)
     pairs += zip(got, want)
   Tensor.realize(*[g for g, _ in pairs])

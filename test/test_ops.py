@@ -73,11 +73,14 @@ class TestGeneral:
     assert (y.shape, y.item(), y.gradient(x)[0].item()) == ((), 6, 2)
 
   # a shape on each side of each rule that picks a plan
-  @pytest.mark.parametrize("shape", [(2, 300, 7), (2, 300, 8), (1, 2730, 48), (1, 2731, 48), (1, 2731, 49), (3, 11000, 4), (4, 11000, 3), (5, 70, 1025)])
+  @pytest.mark.parametrize("shape", [(2, 300, 7), (2, 300, 8), (1, 10922, 48), (1, 10923, 48), (1, 10923, 49), (3, 25000, 7), (4, 25000, 7),
+                                     (5, 70, 1025)])
   def test_affine_around_thresholds(self, shape): compare(lambda scan, a, b: scan((a, b), affine, 1, True)[1], gates(*shape), uniform(*shape))
-  @pytest.mark.parametrize("n", [512, 513, 2**17-1, 2**17, 2**17+1, 2**17+9, 2**18+3])
+  @pytest.mark.parametrize("n", [512, 513, 2**18-1, 2**18, 2**19-1, 2**19, 2**19+1, 2**19+9])
   def test_cumsum_around_thresholds(self, n): compare(lambda _, x: x.cumsum(0), uniform(n))
-  @pytest.mark.parametrize("shape", [(4, 2**14+1), (5, 2**14+1), (255, 9), (256, 9), (257, 9), (2**20, 64), (2**20+1, 64)])
+  @pytest.mark.parametrize("n", [2**15-1, 2**15])
+  def test_logcumsumexp_around_thresholds(self, n): compare(lambda _, x: x.logcumsumexp(0), uniform(n))
+  @pytest.mark.parametrize("shape", [(4, 2**14+1), (5, 2**14+1), (255, 9), (256, 9), (257, 9), (2**22-1,), (2**22,), (2**20, 64), (2**20+1, 64)])
   def test_int_cumsum_around_thresholds(self, shape):
     x = ints(*shape)
     np.testing.assert_array_equal(Tensor(x).cumsum(0).numpy(), x.cumsum(0, dtype=np.int32))
@@ -90,7 +93,8 @@ def cumulative(op, axis):
 
 @pytest.mark.parametrize("op", CUMULATIVE)
 class TestCumulative:
-  @pytest.mark.parametrize("shape,axis", [((), 0), ((0,), 0), ((2, 0), 0), ((1,), -1), ((2, 3), 1), ((5, 17, 3), -2), ((1031, 9), 0), ((3, 45007), 1)])
+  @pytest.mark.parametrize("shape,axis", [((), 0), ((0,), 0), ((2, 0), 0), ((1,), -1), ((2, 3), 1), ((5, 17, 3), -2),
+                                          ((1031, 9), 0), ((3, 174767), 1)])
   def test_shapes(self, op, shape, axis):
     # no two values are equal, as torch breaks a tie the other way
     x = np.random.default_rng(0).permutation(np.linspace(.98, 1.02, math.prod(shape), dtype=np.float32)).reshape(shape)
@@ -114,7 +118,7 @@ class TestCompaction:
   def test_deviceless(self): same(Tensor.arange(1000).masked_select(Tensor.arange(1000) % 3 == 0), np.arange(0, 1000, 3))
 
 # each case is run as it is, and as the start of an axis that is long enough for one pass and for chunks
-@pytest.mark.parametrize("length", [0, 1000, 2**17])
+@pytest.mark.parametrize("length", [0, 1000, 2**19])
 class TestKnownValues:
   @pytest.fixture(autouse=True)
   def _length(self, length): self.length = length
@@ -163,8 +167,8 @@ class TestKnownValues:
   def test_cummin_unsigned_and_bool(self):
     same(self.long([200, 255, 0], 7, np.uint8).cummin()[0], [200, 200, 0] + [0] * self.length)
     assert self.long([1, 0, 1], 1, bool).cummin()[0].tolist() == [True] + [False] * (2 + self.length)
-  @pytest.mark.parametrize("dtype", [dtypes.fp8e4m3, dtypes.fp8e5m2])
-  def test_fp8(self, dtype):
+  @pytest.mark.parametrize("dtype", [dtypes.fp8e4m3, dtypes.fp8e5m2, dtypes.bfloat16])
+  def test_narrow_floats(self, dtype):
     x = self.long([-2, -3, -1], -4).cast(dtype).realize()
     same(x.cummax()[0], [-2, -2, -1] + [-1] * self.length)
     same(x.cummin()[1][:3], [0, 1, 1])

@@ -45,8 +45,10 @@ def _recipes(args:argparse.Namespace) -> None:
          ([case, f"{r['ours'].memory / 4 / math.prod(case.shape):.2f}"] for case, r in races.items() if case.kind == "mamba"))
 
 def _eager(args:argparse.Namespace) -> None:
-  races = {case: race(case, ["ours eager", "stock eager"], args.rounds) for case in [Case("cumsum", (8,)), Case("cumsum", (1024,)), Case("affine", (1024,))]}
-  _table("A repeated small call outside TinyJit, ms", ["Work", "ours", "stock"], ([c, _ms(r["ours eager"]), _ms(r.get("stock eager"))] for c, r in races.items()))
+  cases = [Case("cumsum", (8,)), Case("cumsum", (1024,)), Case("affine", (1024,))]
+  races = {case: race(case, ["ours eager", "stock eager"], args.rounds) for case in cases}
+  _table("A repeated small call outside TinyJit, ms", ["Work", "ours", "stock"],
+         ([c, _ms(r["ours eager"]), _ms(r.get("stock eager"))] for c, r in races.items()))
 
 def _scaling(args:argparse.Namespace) -> None:
   rows = []
@@ -75,8 +77,10 @@ def _sweep(args:argparse.Namespace) -> None:
   panels = (figure := Figure(figsize=(11, 4.2), layout="tight")).subplots(1, 2, sharey=True)
   for panel, axis, layout in zip(panels, (1, 0), ("lanes, length", "length, lanes")):
     for color, lanes in enumerate(lane_counts):
-      races = {n: race(Case("cumsum", (lanes, n) if axis else (n, lanes), axis), ["ours", "stock"], args.rounds) for n in lengths if n * lanes <= 2**24}
-      rows.append([f"({layout.replace('lanes', str(lanes))})", *[f"{_ms(races[n]['ours'])} / {_ms(races[n]['stock'])}" if n in races else "" for n in lengths]])
+      cases = {n: Case("cumsum", (lanes, n) if axis else (n, lanes), axis) for n in lengths if n * lanes <= 2**24}
+      races = {n: race(case, ["ours", "stock"], args.rounds) for n, case in cases.items()}
+      cells = [f"{_ms(races[n]['ours'])} / {_ms(races[n]['stock'])}" if n in races else "" for n in lengths]
+      rows.append([f"({layout.replace('lanes', str(lanes))})", *cells])
       for name, style in ("ours", "o-"), ("stock", ":"):
         panel.loglog(list(races), [r[name].steady * 1e3 for r in races.values()], style, color=f"C{color}", label=f"{lanes} lanes" * (name == "ours"))
     panel.set(title=f"cumsum of ({layout}): ours solid, stock dotted", xlabel="length", ylabel="ms")

@@ -66,6 +66,5 @@ def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[
   def with_gradient(*xs:Any) -> Any:
     y, pull = jax.vjp(program, *xs[:-1])
     return y, pull(xs[-1])
-  jax.clear_caches()
   xs, call = jax.block_until_ready([jnp.asarray(a) for a in arrays]), jax.jit(with_gradient if case.grad else program)
   return lambda: jax.tree.leaves(jax.block_until_ready(call(*xs))), 1

@@ -18,7 +18,7 @@ class Result:
 @functools.cache
 def _worker(name:str) -> Worker:
   on_cpu = os.environ["DEV"].startswith("CPU")
-  if name == "torch": return Worker("torch", **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}))
+  if name == "torch": return Worker("torch", stock=False, **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}))
   if name == "jax": return Worker("jax", XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="float32", JAX_PLATFORMS="cpu" * on_cpu)
   return Worker("tinygrad", stock=name == "stock", **({"NUM_CPU_THREADS": "1"} if name == "one thread" else {}))
 

@@ -58,7 +58,7 @@ if __name__ == "__main__":
   server = _Server(sys.argv[1])
   if sys.argv[1] == "tinygrad" and os.path.dirname(sys.modules["tinygrad"].__path__[0]) != sys.argv[2]:
     sys.exit(f"imported {sys.modules['tinygrad'].__file__}, not the tinygrad in {sys.argv[2]}")
-  while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+  while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
     method, args, kwargs = pickle.load(sys.stdin.buffer)
     pickle.dump(getattr(server, method)(*args, **kwargs), replies)
     replies.flush()

@@ -19,9 +19,12 @@ def _move_rows(out:UOp, x:UOp, rows:UOp, gather:bool=False) -> UOp:
     i, j = UOp.range(rows.shape[0], 0), UOp.range(width := x.shape[1], 1)
     row = rows[i].cast(i.dtype)
     here, there = i * width + j, (row * width + j).valid((row >= 0) & (row < (x if gather else out).shape[0]))
-    return out.flatten()[here if gather else there].store(x.flatten()[there if gather else here]).end(i, j).sink(arg=KernelInfo(name="move_rows"))
-  def gradient(dy:UOp, call:UOp) -> tuple[UOp|None, ...]: return None, _move_rows(call.src[2].zeros_like(), dy, call.src[3], not gather), None
-  return out.custom_kernel(x, rows, fxn=kernel, grad_fxn=gradient)[0]
+    store = out.flatten()[here if gather else there].store(x.flatten()[there if gather else here])
+    return store.end(i, j).sink(arg=KernelInfo(name="gather" if gather else "scatter"))
+  return out.custom_kernel(x, rows, fxn=kernel, grad_fxn=_move_back)[0]
+
+def _move_back(dy:UOp, call:UOp) -> tuple[UOp|None, ...]:
+  return None, _move_rows(call.src[2].zeros_like(), dy, call.src[3], gather=call.src[0].arg.name != "gather"), None
 
 def segment_sum(values:Tensor, ids:Tensor, count:int, check:bool=True) -> Tensor:
   """Sums the rows of `values` by their sorted `ids` into `count` rows, in linear time. `check` reads the ids, so turn it off under TinyJit."""

@@ -58,7 +58,8 @@ class TestRecurrent:
       for z, c in zip(gate.sigmoid().unbind(1), candidate.unbind(1)): hs.append(h := (1 - z) * h + z * torch.where(c >= 0, c + .5, c.sigmoid()))
       return torch.stack(hs, 1)
     zero = [Tensor.zeros(2, 5)] if state == "zero" else []
-    compare(lambda _, *xs: form(*xs, *zero), uniform(2, 33, 5) * 6, uniform(2, 33, 5, seed=1) * 3, *[gates(2, 5)] * (state == "given"), reference=loop)
+    given = [gates(2, 5)] if state == "given" else []
+    compare(lambda _, *xs: form(*xs, *zero), uniform(2, 33, 5) * 6, uniform(2, 33, 5, seed=1) * 3, *given, reference=loop)
 
   def test_diagonal_recurrence(self):
     def loop(_, *parts):
@@ -84,7 +85,8 @@ class TestKalman:
     filtered = kalman.kalman_filter(model, Tensor(y.astype(dtype)))
     got = (*filtered, *kalman.rts_smoother(model, *filtered))
     Tensor.realize(*got)
-    for g, w in zip(got, (want.filtered_state, want.filtered_state_cov, want.smoothed_state, want.smoothed_state_cov)): close(g, np.moveaxis(w, -1, 0), tol)
+    for g, w in zip(got, (want.filtered_state, want.filtered_state_cov, want.smoothed_state, want.smoothed_state_cov)):
+      close(g, np.moveaxis(w, -1, 0), tol)
 
   def nile(self):
     from statsmodels.datasets import nile
@@ -169,7 +171,7 @@ class TestSegmented:
 
   def test_segment_sum_is_linear(self):
     def ops(n): return op_count(segmented.segment_sum(Tensor.empty(n), Tensor.empty(n, dtype="int32"), n // 4, check=False))
-    assert ops(10 * 2**18) < 12 * ops(2**18)
+    assert ops(10 * 2**19) < 12 * ops(2**19)
 
   @pytest.mark.parametrize("ids", [[1, 0], [-1, 0], [0, 3]])
   def test_bad_ids(self, ids):

@@ -29,7 +29,11 @@ def test_short_kernels_wake_no_thread_next_time(seconds, worth_it):
     assert threads.launch(lambda _: None, 2, False) is worth_it
 
 def python(code, **env):
-  prelude = "import atexit, os, threading\nfrom tinygrad import Tensor\ndef total(): return (Tensor.ones(2**20).contiguous() + 1).contiguous().sum().item()\n"
+  prelude = """
+import atexit, os, threading
+from tinygrad import Tensor
+def total(): return (Tensor.ones(2**20) + 1).contiguous().sum().item()
+"""
   env = {**os.environ, "DEV": "CPU", "NUM_CPU_THREADS": "2", "PARALLEL": "0", **env}
   return subprocess.run([sys.executable, "-c", prelude + code], env=env, capture_output=True, text=True, timeout=120, check=True).stdout.split()
 

@@ -13,7 +13,8 @@ class TestStructure:
     def fn(l, r):
       assert isinstance(l["p"], Pair) and isinstance(l["q"], list)
       return {"q": (l["q"][0] | r["q"][0],), "p": [l["p"].a + r["p"].a, l["p"].b * r["p"].b]}
-    out = scan({"p": Pair(Tensor([1, 2, 3]), Tensor([[1.], [2], [3]])), "q": [Tensor([False, True, False])]}, fn, initial={"q": [False], "p": (10, 2)})
+    xs = {"p": Pair(Tensor([1, 2, 3]), Tensor([[1.], [2], [3]])), "q": [Tensor([False, True, False])]}
+    out = scan(xs, fn, initial={"q": [False], "p": (10, 2)})
     assert list(out) == ["p", "q"] and type(out["p"]) is Pair and type(out["q"]) is list
     assert (out["p"].a.tolist(), out["p"].b.tolist(), out["q"][0].tolist()) == ([11, 13, 16], [[2], [4], [12]], [False, True, True])
 
@@ -22,7 +23,8 @@ class TestStructure:
     h = scan((x, x), affine)[1]
     assert (h.sum().gradient(x)[0].tolist(), h.tolist()) == ([9, 8, 5], [1, 4, 15])
 
-  @pytest.mark.parametrize("dtype", [dtypes.int8, dtypes.uint8, dtypes.int64, dtypes.bool, dtypes.half, dtypes.bfloat16, dtypes.fp8e4m3, dtypes.double])
+  @pytest.mark.parametrize("dtype", [dtypes.int8, dtypes.uint8, dtypes.int64, dtypes.bool, dtypes.half, dtypes.bfloat16, dtypes.fp8e4m3,
+                                     dtypes.double])
   def test_dtype_is_kept(self, dtype):
     seen = set()
     y = Tensor([1, 0, 1]).cast(dtype).associative_scan(lambda a, b: seen.add(a.dtype) or a + b)
@@ -86,7 +88,8 @@ class TestErrors:
 
   @pytest.mark.parametrize("initial", [Tensor.ones(2), Tensor.ones(1, 3), Tensor.ones(3, dtype=dtypes.double), Tensor.ones(3, device="NULL")])
   def test_initial_does_not_fit(self, initial):
-    with pytest.raises(ValueError, match=r"initial\[1\] is .* does not fit shape \(3,\) of dtypes.float"): scan((self.m, self.m), affine, initial=(1, initial))
+    with pytest.raises(ValueError, match=r"initial\[1\] is .* does not fit shape \(3,\) of dtypes.float"):
+      scan((self.m, self.m), affine, initial=(1, initial))
   @pytest.mark.parametrize("initial", [.5, 256, -1, float("inf"), float("nan")])
   def test_initial_is_not_a_value_of_the_dtype(self, initial):
     with pytest.raises(ValueError, match=f"initial is {initial}.*uchar"): scan(self.x.cast(dtypes.uint8), add, initial=initial)
@@ -100,7 +103,8 @@ class TestErrors:
   def test_fn_changes_a_shape(self, fn):
     with pytest.raises(ValueError, match=r"fn's result has shape \(.*\) for operands of shape \(2, 3\)"): scan(self.m, fn)
   def test_fn_changes_a_dtype(self):
-    with pytest.raises(TypeError, match=r"result\[1\] has dtypes.bool for operands of dtypes.float"): scan((self.x, self.x), lambda l, r: (l[0], l[1] < r[1]))
+    with pytest.raises(TypeError, match=r"result\[1\] has dtypes.bool for operands of dtypes.float"):
+      scan((self.x, self.x), lambda l, r: (l[0], l[1] < r[1]))
   def test_fn_returns_no_tensor(self):
     with pytest.raises(TypeError, match="result must be a Tensor, got NoneType"): scan(self.x, lambda a, b: None)
 

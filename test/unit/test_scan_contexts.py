@@ -5,6 +5,7 @@ import torch
 from tinygrad import Context, Device, Tensor, TinyJit, Variable, function
 from tinygrad.codegen import to_program_cache
 from tinygrad.helpers import GlobalCounters
+from tinygrad.schedule import schedule_cache
 from tinygrad.uop.ops import Ops
 from test.scan_helpers import add, affine, assert_close, compare, forced, gates, leaves, lowerings, matmul, rotations, sequential, to_torch, uniform
 
@@ -38,12 +39,15 @@ class TestJit:
       want = (want + torch.autograd.grad(total, want)[0] / 1000).detach().requires_grad_()
     assert_close(w, want)
 
-  def test_repeated_call_compiles_nothing(self):
-    def run(): return scan((Tensor(gates(2000)), Tensor(uniform(2000))), lambda l, r: affine(l, r))[1].realize()
-    run()
-    compiled = len(to_program_cache)
-    run()
-    assert len(to_program_cache) == compiled
+  @pytest.mark.parametrize("program", [*PROGRAMS.values(), lambda _, x: x.masked_select(x > 0)])
+  def test_repeated_call_schedules_and_compiles_nothing(self, program):
+    graphs, sizes = [], set()
+    for _ in range(3):
+      y = leaves(program(scan, x := Tensor(rotations(200, 2)).realize()))[0]
+      graphs.append(y.uop)  # kept alive, so that no id in them is reused
+      y.realize(*y.square().sum().gradient(x))
+      sizes.add((len(schedule_cache), len(to_program_cache)))
+    assert len(sizes) == 1
 
   @pytest.mark.parametrize("precompile", [False, True])
   @pytest.mark.parametrize("name", ["cumsum", "affine", "matmul"])
@@ -60,7 +64,7 @@ class TestJit:
     compare(lambda _, x: select(x) + select(-x), uniform(600), reference=lambda _, x: x[x > 0][:9] - x[x < 0][:9])
 
 class TestAssign:
-  @pytest.mark.parametrize("n", [9, 1000, 2**17])
+  @pytest.mark.parametrize("n", [9, 1000, 2**22])
   @pytest.mark.parametrize("flip", [False, True])
   def test_onto_its_input(self, n, flip):
     x = Tensor(a := np.arange(n, dtype=np.int32) % 7).realize()
@@ -97,7 +101,8 @@ class TestVariable:
       data[inside] = array[inside]
       got = step(Tensor(data), Variable("n", 1, array.shape[dim]).bind(n))
       want = leaves(program(sequential, x := to_torch(array[inside])))
-      for g, w in zip(got, [*want, *torch.autograd.grad(want[0].square().sum(), x)], strict=True): assert_close(torch.tensor(g.numpy()[inside]), w, 1e-3)
+      for g, w in zip(got, [*want, *torch.autograd.grad(want[0].square().sum(), x)], strict=True):
+        assert_close(torch.tensor(g.numpy()[inside]), w, 1e-3)
     assert len(to_program_cache) == compiled
 
   @pytest.mark.parametrize("name", PROGRAMS)
@@ -111,7 +116,7 @@ class TestVariable:
   @pytest.mark.parametrize("lowering", ["tiled", "chunked"])
   def test_innermost_axis(self, lowering):
     with forced(lowering): self.check(PROGRAMS["affine"], uniform(9, 21), 1, [5, 9, 1, 21])
-  def test_chunks(self): self.check(PROGRAMS["cumsum"], uniform(2**18), 0, [5, 9, 1, 2**18, 513, 70001])
+  def test_chunks(self): self.check(PROGRAMS["cumsum"], uniform(2**19), 0, [5, 9, 1, 2**19, 513, 70001])
   def test_zero_length(self):
     x = Tensor(uniform(600))[:Variable("n", 0, 600).bind(0)]
     assert (x.cumsum().sum() + x.logcumsumexp().sum()).item() == 0
@@ -143,13 +148,18 @@ class TestSharded:
   @pytest.mark.parametrize("axis", [0, 1, None])
   @pytest.mark.parametrize("name", ["cumsum", "affine"])
   def test_long(self, name, axis): compare(PROGRAMS[name], uniform(1500, 2), place=lambda t: t.shard(devices(2), axis))
-  def test_chunks_on_each_device(self): compare(PROGRAMS["cumsum"], uniform(2**18 + 2), place=lambda t: t.shard(devices(2), 0))
+  def test_chunks_on_each_device(self): compare(PROGRAMS["cumsum"], uniform(2**20 + 2), place=lambda t: t.shard(devices(2), 0))
   def test_one_element_each(self): compare(PROGRAMS["cumprod"], uniform(4), place=lambda t: t.shard(devices(4), 0))
 
   @pytest.mark.parametrize("reverse", [False, True])
   def test_exclusive_with_initial_and_captured(self, reverse):
     def program(scan, x, h, w): return scan(x, lambda a, b: a + b + w * a * b, 1, reverse, initial=h, exclusive=True)
     compare(program, uniform(3, 8) / 2, uniform(3), uniform(1), place=lambda t: t.shard(devices(2), 1 if t.ndim == 2 else None))
+
+  @pytest.mark.parametrize("name", ["cumsum", "logcumsumexp"])
+  def test_only_the_gradient_is_sharded_on_the_scan_axis(self, name):
+    compare(lambda scan, x, w: PROGRAMS[name](scan, x) * w, uniform(600, 2), gates(600, 1),
+            place=lambda t: t.shard(devices(2), 0 if t.shape[1] == 1 else None))
 
   def test_replicated_leaf(self):
     compare(lambda scan, a, b: scan((a, b), affine), gates(9, 1), uniform(9, 4), place=lambda t: t.shard(devices(2), 1 if t.shape[1] == 4 else None))

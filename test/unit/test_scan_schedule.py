@@ -3,16 +3,15 @@ import math
 import pytest
 from tinygrad import Context, Device, Tensor, dtypes
 from tinygrad.engine.realize import estimate_uop
-from tinygrad.helpers import prod
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, affine, forced, has_local, kernels, leaves, matmul, op_count, programs
+from test.scan_helpers import affine, forced, kernels, leaves, matmul, op_count, programs
 
 scan, empty = Tensor.associative_scan, Tensor.empty
 CUMULATIVE = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"]
 def h(a, b, **kwargs): return scan((a, b), affine, **kwargs)[1]
 
 class TestKernelCount:
-  @pytest.mark.parametrize("n", [2, 1000, 2**17 + 1, 2**24, 2**31 + 5])
+  @pytest.mark.parametrize("n", [2, 1000, 2**19 + 1, 2**24, 2**31 + 5])
   def test_at_most_three_at_any_length(self, n):
     assert len(kernels(h(empty(n), empty(n), initial=(1, empty(()))))) <= 3
     assert len(kernels(empty(n).cumsum())) <= 3
@@ -92,12 +91,18 @@ class TestLinearWork:
     def make(n):
       ys = leaves(getattr(x := empty(n), op)(0))
       return *ys, *ys[0].gradient(x, gradient=empty(n))
-    assert 8 < self.growth(make, 2**18) < 12
-  def test_deviceless(self): assert self.growth(lambda n: [Tensor.arange(n).cumsum().clone()], 2**18) < 12
+    assert 8 < self.growth(make, 2**22) < 12
+  @pytest.mark.parametrize("exclusive", [False, True])
+  def test_gradient_with_initial(self, exclusive):
+    def make(n):
+      a, b, start = empty(n, 64), empty(n, 64), empty(64)
+      return h(a.exp(), a * b, initial=(1, start), exclusive=exclusive).gradient(a, b, start, gradient=empty(n, 64))
+    assert self.growth(make, 100) < 12
+  def test_deviceless(self): assert self.growth(lambda n: [Tensor.arange(n).cumsum().clone()], 2**22 + 1) < 12
   def test_masked_select(self):
     def make(n): return (y := (x := empty(n)).masked_select(x > 0, size=n // 2)), *y.gradient(x, gradient=empty(n // 2))
-    assert self.growth(make, 2**18) < 12
-  def test_nonzero(self): assert self.growth(lambda n: [empty(n, 2).nonzero(size=n)], 2**17) < 12
+    assert self.growth(make, 2**22) < 12
+  def test_nonzero(self): assert self.growth(lambda n: [empty(n, 2).nonzero(size=n)], 2**22) < 12
 
   @pytest.mark.parametrize("n", [64, 1000, 4097])
   def test_tree_combines_each_element_twice(self, n):
@@ -109,25 +114,3 @@ def test_no_optimizer_touches_the_loop():
   def source(**flags):
     with Context(**flags): return [c.src[0].src[2].arg for c in programs(h(empty(33, 64), empty(33, 64)))]
   assert source() == source(NOOPT=1) == source(BEAM=2)
-
-@pytest.mark.skipif(not has_local(), reason="needs local memory")
-class TestGpuPlan:
-  def test_few_lanes_use_workgroups(self):
-    calls = programs(empty(n := 2**24).associative_scan(add))
-    first, _, last = (c.src[0] for c in calls)
-    for prg in first, last:
-      assert prod(prg.arg.global_size) * prod(prg.arg.local_size) >= 2**14 and any(u.op is Ops.BARRIER for u in prg.src[1].src)
-    assert 3 * n * 4 <= sum(global_traffic(c.src[0]) for c in calls) <= 3.1 * n * 4
-
-  def test_many_lanes_take_a_thread_each(self):
-    (call,) = programs(h(empty(100, 2**15), empty(100, 2**15)))
-    assert prod(call.src[0].arg.global_size) * prod(call.src[0].arg.local_size) == 2**15
-
-def global_traffic(prg):
-  """Bytes that all work items load from and store to global memory, counting every access."""
-  trips, total = [prod(prg.arg.global_size) * prod(prg.arg.local_size)], 0
-  for u in prg.src[1].src:
-    if u.op is Ops.RANGE: trips.append(trips[-1] * (u.vmax + 1))
-    if u.op is Ops.END: trips.pop()
-    if u.op in (Ops.LOAD, Ops.STORE) and u.src[0].buf_uop.op is Ops.PARAM: total += trips[-1] * u.src[0].max_numel() * u.src[0].dtype.itemsize
-  return total

@@ -100,7 +100,7 @@ def pointwise_kernel(k:Builder, scan:UOp, state:list[int], writes:dict[UOp, UOp]
     def local(at:UOp, *deps:UOp) -> State: return {i: r.after(*deps).index(at) for i,r in shared.items()}
     filled = UOp.group(*[cell.store(xs[i]) for i,cell in local(item, ready, turn).items()])
     middle = item // (half:=UOp.const(1, dtypes.int) << level.cast(dtypes.int)) * half
-    ys = join(local((middle-1).maximum(0), filled, level), local(item, filled, level), start + middle > 0)
+    ys = join(local((middle-1).clamp(0, plan.turn-1), filled, level), local(item, filled, level), start + middle > 0)
     scanned = UOp.group(*[cell.store(ys[i]) for i,cell in local(item.valid((item & half) > 0), filled, level).items()]).end(level)
     steps, launch = {t: join(cells, local(item, scanned), follows)}, (*launch, item)
     kept |= join(cells, local(UOp.const(plan.turn-1), scanned), follows)
@@ -122,7 +122,7 @@ def pointwise_kernel(k:Builder, scan:UOp, state:list[int], writes:dict[UOp, UOp]
   return k.call("scan_totals" if totals else "scan", done.end(*launch))
 
 def slice_kernel(k:Builder, scan:UOp, state:list[int], writes:dict[UOp, UOp]) -> UOp:
-  """Runs a body of any shape as one serial loop, with its reduces and shared values held on the stack."""
+  """Runs a body of any shape as one serial loop, with its reduces and shared values held on the stack. So are exp and log, so that they vectorize."""
   (body, axis, reverse), n, slices = scan.arg, scan.src[0].shape[scan.arg[1]], operands(scan.src, scan.arg[1], pointwise=False)
   def assign(dest:UOp, value:UOp) -> UOp: return UOp.store(*k.read(idx:=k.loops(*dest.shape), dest, value)).end(*idx)
   def current(x:UOp) -> UOp: return cut(x, axis, n-1-t if reverse else t, 1)
@@ -132,7 +132,7 @@ def slice_kernel(k:Builder, scan:UOp, state:list[int], writes:dict[UOp, UOp]) ->
   k.held = {slices[2*i]: r.after(t, *ready) for i,r in carry.items()} | dict(zip(slices[1::2], map(current, scan.src)))
   ys = {i: (t > 0).where(body.src[i], slices[2*i+1]) for i in state}
   for u,users in consumer_map_from_toposort(UOp.sink(*ys.values()).toposort()).items():
-    if u in ys.values() or u.op is Ops.REDUCE or (len(users) > 1 and u.base.op is not Ops.PARAM and params(u)):
+    if u in ys.values() or u.op in (Ops.REDUCE, Ops.EXP2, Ops.LOG2) or (len(users) > 1 and u.base.op is not Ops.PARAM and params(u)):
       k.held[u] = (r:=k.scratch(u.max_shape, u.dtype)).after(done:=assign(r.after(done, t), u))
   k.held |= {scan.gettuple(i): y.expand(scan.src[i].shape) for i,y in ys.items()}
   ends = [assign(r.after(done), ys[i]) for i,r in carry.items()] + [assign(current(dest), current(y)) for dest,y in writes.items()]

@@ -5,7 +5,7 @@ from tinygrad.dtype import strong_dtype
 from tinygrad.helpers import argsort, dedup
 from tinygrad.schedule.indexing import data_srcs
 from tinygrad.uop.ops import GroupOp, Ops, UOp, sint
-from tinygrad.uop.scan import MARKERS, cut, delay, downstream, head, is_const, is_head, operands, pair, put, recurrence
+from tinygrad.uop.scan import MARKERS, cut, delay, downstream, extend, head, is_const, is_head, operands, pair, put, recurrence
 
 Combine = Callable[[list[UOp], list[UOp]], list[UOp]]
 
@@ -88,10 +88,11 @@ def scan(xs:list[UOp], fn:Combine, axis:int, reverse:bool, initial:list[UOp]|Non
   for length in (2, 1):
     inputs = [UOp.param(next(UOp.unique_num), x.dtype, put(x.shape, axis, length), x.device, name="operand") for x in pair(xs, xs)]
     outs = UOp.maketuple(*fn(inputs[::2], inputs[1::2]))
-  if xs[0].max_shape[axis] == 0: return xs
+  if (n:=xs[0].shape[axis]) == 0: return xs
   for x in xs:
     if isinstance(x.device, tuple) and x.axis == axis: return _across_devices(xs, fn, x.device, axis, reverse, initial, exclusive)
   if initial is not None:
-    firsts = initial if exclusive else fn(initial, [head(x, axis, reverse) for x in xs])
-    xs = [is_head(x, axis, reverse).where(first, delay(x, axis, reverse) if exclusive else x) for first,x in zip(firsts, xs)]
-  return xs if xs[0].max_shape[axis] == 1 else _inclusive(xs, fn, inputs, outs, axis, reverse)
+    heads = initial if exclusive else fn(initial, [head(x, axis, reverse) for x in xs])
+    # the new head is padded and not broadcast, or the gradient of each input would sum over the whole axis
+    xs = [is_head(x, axis, reverse).where(extend(h, axis, n-1, reverse), delay(x, axis, reverse) if exclusive else x) for h,x in zip(heads, xs)]
+  return xs if n == 1 else _inclusive(xs, fn, inputs, outs, axis, reverse)

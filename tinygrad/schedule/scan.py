@@ -1,7 +1,7 @@
 from tinygrad.codegen.opt import scan as rules
 from tinygrad.codegen.scan import Builder, pointwise_kernel, slice_kernel
 from tinygrad.device import Device
-from tinygrad.helpers import MAX_KERNEL_BUFFERS, ceildiv, prod, to_tuple
+from tinygrad.helpers import MAX_KERNEL_BUFFERS, VALIDATE_WITH_CPU, ceildiv, prod, to_tuple
 from tinygrad.mixin.scan_graph import tree
 from tinygrad.uop.ops import GroupOp, Ops, UOp, consumer_map_from_toposort, ssimplify, to_max_shape
 from tinygrad.uop.scan import MARKERS, apply, carried, downstream, is_const, is_lone, pair, put, recurrence
@@ -23,10 +23,11 @@ def _lower(scan:UOp, sink:UOp, max_bufs:dict[str, int], fuse:bool=True) -> dict[
   if (is_sum and is_const(x)) or ((is_sum or is_lone(body, Ops.MUL)) and rules.pools(x, axis) and not scan.tag):
     return {scan.gettuple(0): x.flip(flips)._cumalu(axis, body.src[0].op).flip(flips).cast(x.dtype)}
 
-  # a deviceless scan runs where its result is used
+  # a deviceless scan runs where its result is used. only a CPU plan can be validated on a CPU, and it runs anywhere
   users, later = consumer_map_from_toposort(sink.toposort(enter_calls=False)), downstream(sink, scan)
-  ren = Device[to_tuple(device:=next(u.device for u in later if u.device is not None))[0]].renderer
-  def empty(shape:tuple, like:UOp) -> UOp:
+  device = next(u.device for u in later if u.device is not None)
+  ren = Device["CPU" if VALIDATE_WITH_CPU else to_tuple(device)[0]].renderer
+  def empty(shape:tuple, like:UOp) -> UOp:  # the scheduler numbers its own buffers from zero up
     return UOp.new_buffer(device, prod(most:=to_max_shape(shape)), like.dtype, -1-next(UOp.unique_num)).reshape(most).shrink_to(shape)
   def written(dest:UOp, call:UOp) -> UOp: return dest.substitute({dest.base: dest.base.after(call)}, walk=True)
   dests = {u: u.src[0] if u.op is Ops.STORE else empty(u.shape, u) for u in _results(scan, later, users, fuse)}

@@ -5,9 +5,8 @@ from tinygrad.helpers import NUM_CPU_THREADS, all_int, ceildiv, prod, round_up
 from tinygrad.renderer import Renderer
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 
-def is_costly(*tensors:UOp) -> bool:
-  fused = UOp.sink(*tensors).toposort(lambda u: u.op in GroupOp.Elementwise or u.op in GroupOp.Movement or u.op is Ops.SINK)
-  return any(u.op in (Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.POW) for u in fused)
+def is_costly(*xs:UOp) -> bool:
+  return any(u.op in (Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.POW) for x in xs for u in x.toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement))
 
 # a lone add or mul runs as a quadratic reduce, which fuses with anything, while that costs less than a launch
 def pools(x:UOp, axis:int) -> bool: return x.max_shape[axis] <= 4 or x.max_numel() * x.max_shape[axis] <= 2**18
@@ -39,6 +38,8 @@ def plan(scan:UOp, ren:Renderer, is_sum:bool, costly:bool) -> Plan:
   turn = min(n, 4) if (is_sum or inner < 8) and not costly and all_int(scan.src[0].shape) else 1
   # sums round least in chunks near sqrt(n). other chunks are short, so that a decaying product ends before it turns denormal
   chunks = (c for c in itertools.count(round_up(math.isqrt(n), 256) if is_sum else 256, turn) if not 0 < n % c < turn)
-  chunk = next(chunks) if prod(shape) >= 2**17 and (outer * ceildiv(inner, 16) < max(4, threads) or n > 2**20) else 0
+  # two more launches pay off soonest for a costly step, and latest for integers, which have no latency to hide
+  least = 2**15 if costly else 2**19 if any(x.is_floating_point() for x in scan.src) else 2**22
+  chunk = next(chunks) if prod(shape) >= least and (outer * ceildiv(inner, 16) < max(4, threads) or n > 2**20) else 0
   share = ceildiv(outer * inner * ceildiv(n, chunk or n), threads)
   return Plan(chunk, 256, turn, 1 if inner >= 8 else min(share, 8 if costly else 4 if is_sum else 2), min(1024, max(16, share)), threads)

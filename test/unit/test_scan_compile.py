@@ -1,0 +1,43 @@
+"""Builds the GPU kernels without running them, so it also serves back ends that only compile or render: DEV=NULL:WGSL, say."""
+import pytest
+from tinygrad import Context, Tensor, Variable
+from tinygrad.dtype import AddrSpace
+from tinygrad.helpers import prod
+from tinygrad.uop.ops import Ops
+from test.scan_helpers import add, affine, has_local, matmul, programs
+
+pytestmark = pytest.mark.skipif(not has_local(), reason="needs local memory")
+empty = Tensor.empty
+
+def work_items(prg): return prod(prg.arg.global_size) * prod(prg.arg.local_size)
+def has_barrier(prg): return any(u.op is Ops.BARRIER for u in prg.src[1].src)
+def global_traffic(prg):
+  """Bytes that all work items load from and store to global memory, counting every access."""
+  trips, total = [work_items(prg)], 0
+  for u in prg.src[1].src:
+    if u.op is Ops.RANGE: trips.append(trips[-1] * (u.vmax + 1))
+    if u.op is Ops.END: trips.pop()
+    if u.op in (Ops.LOAD, Ops.STORE) and u.src[0].addrspace is AddrSpace.GLOBAL: total += trips[-1] * u.src[0].max_numel() * 4
+  return total
+
+def test_few_lanes_use_workgroups():
+  n = 2**24
+  first, middle, last = (c.src[0] for c in programs(empty(n).associative_scan(add)))
+  assert all(work_items(prg) >= 2**14 and has_barrier(prg) for prg in (first, last))
+  assert 3 * n * 4 <= sum(map(global_traffic, (first, middle, last))) <= 3.1 * n * 4
+
+def test_many_lanes_take_a_work_item_each():
+  (call,) = programs(Tensor.associative_scan((empty(100, 2**15), empty(100, 2**15)), affine)[1])
+  assert work_items(call.src[0]) == 2**15 and not has_barrier(call.src[0])
+
+@pytest.mark.parametrize("op", ["cummax", "logcumsumexp"])
+def test_forward_and_backward_build(op):
+  y = y[0] if isinstance(y := getattr(x := empty(2**20), op)(0), tuple) else y
+  assert len(programs(y, *y.gradient(x, gradient=empty(2**20)))) <= 7
+
+def test_variable_length_builds(): assert len(programs(empty(2**20)[:Variable("n", 1, 2**20).bind(9)].cumsum())) == 3
+def test_tree_builds(): assert len(programs(empty(4, 2, 2).associative_scan(matmul))) > 1
+
+def test_no_kernel_passes_the_buffer_limit():
+  with Context(MAX_KERNEL_BUFFERS=8): calls = programs(*Tensor.associative_scan([empty(2) for _ in range(5)], lambda l, r: [*map(add, l, r)]))
+  assert max(len(c.src) - 1 for c in calls) <= 8
