@@ -172,7 +172,7 @@ class TestKnownValues:
     x = self.long([-2, -3, -1], -4).cast(dtype).realize()
     same(x.cummax()[0], [-2, -2, -1] + [-1] * self.length)
     same(x.cummin()[1][:3], [0, 1, 1])
-    same(x.logcumsumexp()[:3], Tensor(np.logaddexp.accumulate(np.float32([-2, -3, -1]))).cast(dtype).realize().numpy())
+    same(x.logcumsumexp().realize()[:3], Tensor(np.logaddexp.accumulate(np.float32([-2, -3, -1]))).cast(dtype).realize().numpy())
 
   @pytest.mark.parametrize("values,gradient", [([1e-30, 1e-30, 1e30], [2, 1, 0]), ([2, 0, 3, 4], [1, 32, 0, 0])])
   def test_cumprod_gradient(self, values, gradient):

@@ -84,7 +84,7 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
 
 def _with_plan(compute:Callable[..., list[Tensor]], changes:dict[str, Any]) -> Callable[..., list[Tensor]]:
   from tinygrad.codegen.opt import scan as rules
-  def changed(scan:Any, *args:Any, plan:Any=rules.plan) -> Any: return plan(scan, *args)._replace(**({} if scan.tag else changes))
+  def changed(scan:Any, *args:Any, plan:Any=rules.plan) -> Any: return plan(scan, *args)._replace(**({} if scan.tag == "totals" else changes))
   def call(*xs:Tensor) -> list[Tensor]:
     with mock.patch.object(rules, "plan", changed), Context(SCACHE=0): return compute(*xs)
   return call

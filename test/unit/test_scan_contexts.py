@@ -1,4 +1,5 @@
 """Scans under TinyJit and @function, in assigns, with Variable sizes and on several devices."""
+from functools import partial
 import numpy as np
 import pytest
 import torch
@@ -160,6 +161,10 @@ class TestSharded:
   def test_only_the_gradient_is_sharded_on_the_scan_axis(self, name):
     compare(lambda scan, x, w: PROGRAMS[name](scan, x) * w, uniform(600, 2), gates(600, 1),
             place=lambda t: t.shard(devices(2), 0 if t.shape[1] == 1 else None))
+
+  def test_deviceless_leaf(self):
+    def program(scan, b): return scan(((torch.full if isinstance(b, torch.Tensor) else partial(Tensor.full, buffer=False))((8, 1), .5), b), affine)[1]
+    compare(program, uniform(8, 3), place=lambda t: t.shard(devices(2), 0))
 
   def test_replicated_leaf(self):
     compare(lambda scan, a, b: scan((a, b), affine), gates(9, 1), uniform(9, 4), place=lambda t: t.shard(devices(2), 1 if t.shape[1] == 4 else None))

@@ -80,8 +80,9 @@ class TestFusion:
     assert not any(u.op is Ops.REDUCE for u in call.src[0].toposort()) and call.src[0].arg.name != "scan"
 
   def test_deviceless_scan_runs_where_it_is_used(self):
-    other = f"{Device.DEFAULT}:1"
-    assert (Tensor.arange(600).cumsum() + Tensor.ones(600, dtype=dtypes.int, device=other)).to(Device.DEFAULT)[-1].item() == 599 * 300 + 1
+    ys = [(Tensor.arange(600).cumsum() + Tensor.ones(600, device=f"{Device.DEFAULT}:{i}")).to(Device.DEFAULT) for i in (1, 2)]
+    Tensor.realize(*ys)
+    assert [y[-1].item() for y in ys] == [599 * 300 + 1] * 2
 
 class TestLinearWork:
   def growth(self, make, n): return op_count(*make(10 * n)) / op_count(*make(n))

@@ -1,10 +1,9 @@
 import functools
 from typing import Callable
 from tinygrad.codegen.opt import scan as rules
-from tinygrad.dtype import strong_dtype
 from tinygrad.helpers import argsort, dedup
 from tinygrad.schedule.indexing import data_srcs
-from tinygrad.uop.ops import GroupOp, Ops, UOp, sint
+from tinygrad.uop.ops import GroupOp, Ops, UOp, sint, strong_dtype
 from tinygrad.uop.scan import MARKERS, cut, delay, downstream, extend, head, is_const, is_head, operands, pair, put, recurrence
 
 Combine = Callable[[list[UOp], list[UOp]], list[UOp]]

@@ -20,12 +20,14 @@ def _results(scan:UOp, later:dict[UOp, None], users:dict[UOp, dict[UOp, None]], 
 def _lower(scan:UOp, sink:UOp, max_bufs:dict[str, int], fuse:bool=True) -> dict[UOp, UOp]:
   (body, axis, reverse), x, is_sum, flips = scan.arg, scan.src[0], is_lone(scan.arg[0], Ops.ADD), scan.arg[1:2] if scan.arg[2] else ()
   if markers:={u: u.src[0] for u in body.toposort() if u.op in MARKERS}: return {scan: scan.replace(arg=(body.substitute(markers), axis, reverse))}
-  if (is_sum and is_const(x)) or ((is_sum or is_lone(body, Ops.MUL)) and rules.pools(x, axis) and not scan.tag):
+  if (is_sum and is_const(x)) or ((is_sum or is_lone(body, Ops.MUL)) and rules.pools(x, axis) and scan.tag != "totals"):
     return {scan.gettuple(0): x.flip(flips)._cumalu(axis, body.src[0].op).flip(flips).cast(x.dtype)}
 
-  # a deviceless scan runs where its result is used. only a CPU plan can be validated on a CPU, and it runs anywhere
   users, later = consumer_map_from_toposort(sink.toposort(enter_calls=False)), downstream(sink, scan)
-  device = next(u.device for u in later if u.device is not None)
+  # a deviceless scan runs where it is used, so each user takes a copy that is tagged with its device
+  user, device = next((u, u.device) for u in later if u.device is not None)
+  if user is not scan and not scan.tag: return {user: user.substitute({scan: scan.rtag(device)})}
+  # only a CPU plan can be validated on a CPU, and it runs anywhere
   ren = Device["CPU" if VALIDATE_WITH_CPU else to_tuple(device)[0]].renderer
   def empty(shape:tuple, like:UOp) -> UOp:  # the scheduler numbers its own buffers from zero up
     return UOp.new_buffer(device, prod(most:=to_max_shape(shape)), like.dtype, -1-next(UOp.unique_num)).reshape(most).shrink_to(shape)
@@ -36,7 +38,7 @@ def _lower(scan:UOp, sink:UOp, max_bufs:dict[str, int], fuse:bool=True) -> dict[
   if pointwise:=body.src[0].shape == ():
     plan = rules.plan(scan, ren, is_sum, rules.is_costly(*body.src, *scan.src, *writes.values()))
     # totals are scanned strictly in order: unless a base equals the result just before it, a sum could fall between two chunks
-    if scan.tag: plan = rules.Plan(width=plan.width, workers=plan.workers)
+    if scan.tag == "totals": plan = rules.Plan(width=plan.width, workers=plan.workers)
     if plan.chunk:
       totals = [empty(put(x.shape, axis, ssimplify(ceildiv(x.shape[axis], plan.chunk))), s) for s in scan.src]
       calls.append(pointwise_kernel(Builder(fuse), scan, whole, {totals[i]: scan.gettuple(i) for i in whole}, plan, ren.has_local, {}, totals=True))
