@@ -182,8 +182,9 @@ class TestKnownValues:
 
 class TestAccuracy:
   @pytest.mark.parametrize("shape,bound", [((1, 2**22), 2e-6), ((1, 2**16), 5e-7), ((8, 2**16), 5e-7)])
-  def test_float32_cumsum(self, shape, bound):
-    x = uniform(*shape, low=0)
+  @pytest.mark.parametrize("seed", range(8))
+  def test_float32_cumsum(self, shape, bound, seed):
+    x = uniform(*shape, low=0, seed=seed)
     want = x.astype(np.float64).cumsum(1)
     assert (np.abs(Tensor(x).cumsum(1).numpy() - want) / want[:, -1:]).max() <= bound
 

@@ -1,6 +1,6 @@
 """Times the scan beside stock tinygrad, a sequential loop, torch, JAX and the memory limit. Prints Markdown tables."""
 import argparse, importlib.metadata, math, os, pathlib, platform, sys, time
-from typing import Any, Callable, Iterable
+from typing import Any, Iterable
 from extra.benchmark._cases import CUMULATIVE, Case
 from extra.benchmark._race import PEERS, Result, race
 from extra.vendor import _VendorError, _check_import
@@ -38,6 +38,7 @@ def _versus_peers(title:str, cases:list[Case], args:argparse.Namespace) -> dict[
 
 def _core(args:argparse.Namespace) -> None: _versus_peers("Scans", _CORE, args)
 def _awkward(args:argparse.Namespace) -> None: _versus_peers("Awkward shapes", _AWKWARD, args)
+def _tree(args:argparse.Namespace) -> None: _versus_peers("Matrices too large to loop", [Case("matmul", (256, 64, 64))], args)
 def _compaction(args:argparse.Namespace) -> None: _versus_peers("Stream compaction", _COMPACTION, args)
 def _recipes(args:argparse.Namespace) -> None:
   races = _versus_peers("Recipes", _RECIPES, args)
@@ -82,9 +83,9 @@ def _sweep(args:argparse.Namespace) -> None:
       cells = [f"{_ms(races[n]['ours'])} / {_ms(races[n]['stock'])}" if n in races else "" for n in lengths]
       rows.append([f"({layout.replace('lanes', str(lanes))})", *cells])
       for name, style in ("ours", "o-"), ("stock", ":"):
-        panel.loglog(list(races), [r[name].steady * 1e3 for r in races.values()], style, color=f"C{color}", label=f"{lanes} lanes" * (name == "ours"))
+        panel.loglog(list(races), [r[name].steady * 1e3 for r in races.values()], style, color=f"C{color}", label=f"lanes: {lanes}" * (name == "ours"))
     panel.set(title=f"cumsum of ({layout}): ours solid, stock dotted", xlabel="length", ylabel="ms")
-    panel.legend()
+  panels[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
   _table("cumsum by length and lanes, ms: ours / stock", ["Shape", *map(str, lengths)], rows)
   figure.savefig(args.plot, dpi=90)
 
@@ -96,8 +97,7 @@ def _huge(args:argparse.Namespace) -> None:
   if not all((values[start::256] == (start + 1) % 256).all() for start in (0, 1, 127, 255)): raise AssertionError("an index wrapped")
   _table("Past 2^31 elements", ["Work", "Seconds, with allocation and compilation"], [[f"running sum of {n} uint8 ones, checked", _round(seconds)]])
 
-_STUDIES: dict[str, Callable[[argparse.Namespace], None]] = {f.__name__[1:]: f for f in
-                                                             (_core, _awkward, _recipes, _compaction, _eager, _scaling, _plans, _sweep, _huge)}
+_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _tree, _recipes, _compaction, _eager, _scaling, _plans, _sweep, _huge)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")

@@ -22,7 +22,7 @@ def inputs(case:Case) -> list[np.ndarray]:
   def uniform(size:tuple[int, ...]=shape, low:float=0, high:float=1) -> np.ndarray: return low + (high - low) * rng.random(size, np.float32)
   def distribution(*size:int) -> np.ndarray: return np.log((p := uniform(size, .1)) / p.sum(-1, keepdims=True))
   match case.kind:
-    case "cumprod": arrays = [np.exp(uniform(low=-1e-3, high=1e-3))]
+    case "cumprod": arrays = [np.exp(uniform(low=-.01, high=.01))]
     case "cummax" | "cummin": arrays = [rng.permutation(np.prod(shape)).astype(np.float32).reshape(shape)]  # no ties, which torch breaks differently
     case "cumsum" | "logcumsumexp": arrays = [uniform()]
     case "affine": arrays = [uniform(low=.9), uniform()]
