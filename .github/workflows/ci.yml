@@ -4,8 +4,6 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 60
-    env:
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu  # torch without CUDA, several GB smaller
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -1,5 +1,5 @@
 """Discounted returns and generalized advantage estimation. Time is axis 0, and `dones[t]` says that an episode ended with step t."""
-from tinygrad import Tensor
+from tinygrad import Tensor, dtypes
 
 def discounted_returns(rewards:Tensor, dones:Tensor, gamma:float, bootstrap:Tensor|float=0.) -> Tensor:
   """G[t] = rewards[t] + gamma*G[t+1] within an episode. `bootstrap` stands for G after the last step."""
@@ -9,7 +9,8 @@ def discounted_returns(rewards:Tensor, dones:Tensor, gamma:float, bootstrap:Tens
     # a where and not a zero discount, since 0*inf would carry a NaN into the episode before
     return ended | later[0], discount * later[1], ended.where(total, total + discount * later[2])
   rewards = rewards if rewards.is_floating_point() else rewards.float()
-  leaves = dones.bool(), rewards.float().const_like(gamma) if rewards.element_size() < 4 else rewards.const_like(gamma), rewards
+  discounts = rewards.const_like(gamma, dtypes.float if rewards.element_size() < 4 else rewards.dtype)  # half would round gamma
+  leaves = dones.bool(), discounts, rewards
   return Tensor.associative_scan(leaves, join, reverse=True, initial=(False, 1, bootstrap))[2]
 
 def gae(rewards:Tensor, values:Tensor, dones:Tensor, gamma:float, lam:float) -> Tensor:

@@ -27,16 +27,16 @@ class Plan(NamedTuple):
   group: bool = False  # a workgroup shares one lane, and each work item takes one step of a turn
 
 def plan(scan:UOp, ren:Renderer, is_sum:bool, costly:bool) -> Plan:
-  shape, axis = scan.src[0].max_shape, scan.arg[1]
-  # a sum in two levels rounds least with about n**(2/3) elements in a span
-  outer, n, inner, span = prod(shape[:axis]), shape[axis], prod(shape[axis+1:]), round_up(int(shape[axis]**(2/3))//2 + 1, 256)
+  shape, axis, fixed = scan.src[0].max_shape, scan.arg[1], all_int(scan.src[0].shape)
+  # a sum in two levels rounds least with about n**(2/3) elements in a span. a Variable length gets less, as a span is its unit of work
+  outer, n, inner, span = prod(shape[:axis]), shape[axis], prod(shape[axis+1:]), round_up(int(shape[axis]**(2/3)) // (2 if fixed else 8) + 1, 256)
   if ren.has_local:
     if outer*inner >= 2**14 or n <= 64: return Plan(block=span, workers=128)
     if inner >= 32 or 256 * sum(x.element_size() for x in scan.src) > ren.shared_max: return Plan(max(32, math.isqrt(n)), workers=128)
     return Plan(max(4096, round_up(n*outer*inner // 512, 256)) if outer*inner < 512 and n > 4096 else 0, span, 256, group=True)
   threads = max(1, min(NUM_CPU_THREADS.value, prod(shape) >> 17)) if ren.has_threads else 1
   # a sum has two streams, so more of its rows fit in a cache set. a costly step is left rolled, so that it vectorizes across lanes
-  turn = min(n, 4) if (is_sum or inner < 8) and not costly and all_int(scan.src[0].shape) else 1
+  turn = min(n, 4) if (is_sum or inner < 8) and not costly and fixed else 1
   # other than for a sum, chunks are short, so that a decaying product ends before it turns denormal
   chunks = (c for c in itertools.count(span if is_sum else 256, turn) if not 0 < n % c < turn)
   # two more launches pay off soonest for a costly step, and latest for integers, which have no latency to hide
