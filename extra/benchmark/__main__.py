@@ -82,8 +82,8 @@ def _sweep(args:argparse.Namespace) -> None:
       races = {n: race(case, ["ours", "stock"], args.rounds) for n, case in cases.items()}
       cells = [f"{_ms(races[n]['ours'])} / {_ms(races[n]['stock'])}" if n in races else "" for n in lengths]
       rows.append([f"({layout.replace('lanes', str(lanes))})", *cells])
-      for name, style in ("ours", "o-"), ("stock", ":"):
-        panel.loglog(list(races), [r[name].steady * 1e3 for r in races.values()], style, color=f"C{color}", label=f"lanes: {lanes}" * (name == "ours"))
+      for name, style, label in ("ours", "o-", f"lanes: {lanes}"), ("stock", ":", ""):
+        panel.loglog(list(races), [r[name].steady * 1e3 for r in races.values()], style, color=f"C{color}", label=label)
     panel.set(title=f"cumsum of ({layout}): ours solid, stock dotted", xlabel="length", ylabel="ms")
   panels[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
   _table("cumsum by length and lanes, ms: ours / stock", ["Shape", *map(str, lengths)], rows)
