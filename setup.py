@@ -12,6 +12,6 @@ shutil.rmtree(root / "build" / "lib", ignore_errors=True)
 setup(
   packages=find_namespace_packages(include=["tinygrad", "tinygrad.*"], exclude=["*.__pycache__"]),
   package_dir={"": "."},  # without it, an editable install breaks in a clone that is itself named tinygrad
-  package_data={"": ["*"]},
+  package_data={"": ["*"], "tinygrad.viz": ["assets/**/*"]},
   exclude_package_data={"": [".gitignore"]},
 )
