@@ -8,22 +8,22 @@ def _leaves(x:Any, name:str="") -> Iterator[tuple[str, Tensor]]:
   else:
     for key in x if isinstance(x, dict) else range(len(x)): yield from _leaves(x[key], f"{name}[{key!r}]")
 
+def _map(f:Callable[[Tensor], Tensor], like:Any, x:Any) -> Any:
+  """Applies `f` to each leaf of `x`, and puts the results in the containers of `like`."""
+  if isinstance(like, dict): return {key: _map(f, value, x[key]) for key, value in like.items()}
+  return f(x) if isinstance(like, Tensor) else getattr(like, "_make", type(like))([_map(f, *pair) for pair in zip(like, x)])
+
 def check_associative(xs:Any, fn:Callable[[Any, Any], Any], axis:int=0, rtol:float=1e-3) -> None:
   """Raises ValueError unless fn(fn(a, b), c) matches fn(a, fn(b, c)) for every three neighbours along `axis` of `xs`."""
   Tensor.associative_scan(xs, fn, axis)  # lazy, but it checks the structure, shapes and dtypes
   if (length := int(next(_leaves(xs))[1].shape[axis])) < 3: raise ValueError(f"need at least 3 samples along axis {axis}, got {length}")
-  def window(x:Any, start:int) -> Any:
-    if isinstance(x, dict): return {key: window(value, start) for key, value in x.items()}
-    if not isinstance(x, Tensor): return getattr(x, "_make", type(x))([window(value, start) for value in x])
+  def window(x:Tensor, start:int) -> Tensor:
     x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
     return x[(slice(None),) * (axis % x.ndim) + (slice(start, start + length - 2),)]
-  def like_input(x:Any, y:Any) -> Any:
-    if isinstance(x, dict): return {key: like_input(value, y[key]) for key, value in x.items()}
-    return y if isinstance(x, Tensor) else getattr(x, "_make", type(x))([like_input(*pair) for pair in zip(x, y)])
-  a, b, c = (window(xs, start) for start in range(3))
-  right_first = dict(_leaves(fn(a, like_input(xs, fn(b, c)))))
-  for name, leaf in _leaves(fn(like_input(xs, fn(a, b)), c)):
-    left, right = leaf.numpy(), right_first[name].numpy()
+  def join(left:Any, right:Any) -> Any: return _map(lambda y: y, xs, fn(left, right))
+  a, b, c = (_map(lambda x: window(x, start), xs, xs) for start in range(3))
+  for (name, leaf), (_, other) in zip(_leaves(join(join(a, b), c)), _leaves(join(a, join(b, c)))):
+    left, right = leaf.numpy(), other.numpy()
     # the tolerance follows the leaf's typical size, as a sum that cancels keeps the rounding error of its terms
     scale = np.median(finite) if (finite := np.abs(left[np.isfinite(left)].astype(np.float64))).size else 0
     agree = np.isclose(left, right, rtol, rtol * scale, equal_nan=True) if leaf.is_floating_point() else left == right
