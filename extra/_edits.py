@@ -1,96 +1,168 @@
 """Our changes to upstream's files. An edit names its place and holds only the new text."""
+import posixpath
 from typing import Literal, NamedTuple
 
 class Edit(NamedTuple):
   file: str   # under tinygrad/
   scope: str  # dotted path of a class, function or assignment, or "" for the module
   node: str   # an ast node type and words that single it out within the scope, or "" for the scope itself
-  action: Literal["before", "after", "replace", "body", "append"]  # body keeps the docstring, append stays on the node's last line
+  # these work on whole lines, and body keeps the docstring. the others work within a line, and argument goes inside a closing bracket
+  action: Literal["before", "after", "replace", "body"] | Literal["append", "argument", "swap"]
   text: str
 
-class Part(NamedTuple):
-  """A change that can be reviewed and exported by itself."""
-  new_files: tuple[str, ...]  # globs from the root
-  edits: tuple[Edit, ...]
+  @property
+  def path(self) -> str: return posixpath.normpath(f"tinygrad/{self.file}")
 
-THREADS = Part(("tinygrad/runtime/support/threads.py", "test/unit/test_cpu_threads.py"), (
-  Edit("runtime/ops_cpu.py", "", "ImportFrom jit_loader", "after", "from tinygrad.runtime.support.threads import launch"),
-  Edit("runtime/ops_cpu.py", "CPUProgram.__init__", "Assign lvp LVP", "after",
-       "self.core, self.concurrently = self.runtimevars.get('core_id'), True"),
-  Edit("runtime/ops_cpu.py", "CPUProgram.__call__", "For tid", "replace", """
-    def run(tid:int): self.fxn(*[ctypes.c_uint64(tid if i == self.core else x) for i,x in enumerate(args)])
-    self.concurrently = launch(run, global_size[0], self.concurrently)"""),
-))
-
-SCAN = Part(("tinygrad/*/scan*.py", "tinygrad/codegen/opt/scan.py", "tinygrad/mixin/route.py",
-             "test/test_ops.py", "test/scan_helpers.py", "test/unit/test_scan_*.py"), (
-  # the op. it goes last so that pickled graphs keep their numbering
-  Edit("uop/__init__.py", "Ops.PYLITERAL", "", "after", """
-
-    # ** 8 -- recurrence along an axis, read with GETTUPLE and lowered by the scheduler **
-    SCAN = auto()"""),
-  Edit("uop/ops.py", "dtype_from_uop", "MatchValue REWRITE_ERROR", "append", " | Ops.SCAN"),
-  Edit("uop/ops.py", "UOp._shape", "MatchValue SOURCE", "append", " | Ops.SCAN"),
-  Edit("uop/ops.py", "UOp._shape", "Compare in_tuple TUPLE", "append", " or in_tuple.op is Ops.SCAN"),
-  Edit("uop/ops.py", "UOp.gettuple", "Compare in_tuple TUPLE", "append", " or self.op is Ops.SCAN"),
-  Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after",
-       "if in_tuple.op is Ops.SCAN: return next((x.axis for x in in_tuple.src if x.axis not in (None, in_tuple.arg[1])), None)"),
-  Edit("uop/spec.py", "spec_tensor", "Tuple valid_gettuple FUNCTION", "after", """
-    (UPat(Ops.GETTUPLE, src=(UPat(Ops.SCAN, name="t"),), name="g"), valid_gettuple),
-    (UPat(Ops.SCAN, dtypes.void, name="x"), lambda x: [s.dtype for s in x.src] == [s.dtype for s in x.arg[0].src]),"""),
-  Edit("mixin/gradient.py", "", "ImportFrom renumber_invalid_outputs", "after", "from tinygrad.mixin.scan_gradient import scan_gradient"),
-  Edit("mixin/gradient.py", "pm_gradient", "Tuple UNSHARD", "after", '(UPat(Ops.SCAN, name="scan"), scan_gradient),'),
-  Edit("mixin/gradient.py", "compute_gradient", "BoolOp k FUNCTION TUPLE", "append", " or k.op is Ops.SCAN"),
-  Edit("mixin/gradient.py", "compute_gradient", "Call len k src", "append", " if k.op is Ops.FUNCTION else len(k.src)"),
-  Edit("schedule/multi.py", "rewrite_into_function", "", "before", """
-    def scan_multi(root:UOp):
-      # each device scans its own lanes. a gradient can arrive sharded along the scan axis itself, and is then gathered
-      if (axis:=root.gettuple(0).axis) is None: return root.replace(src=tuple(s if s.axis is None else copy_multi(s, s.device) for s in root.src))
-      local = root.replace(src=tuple(shard_srcs(root.src, axis)))
-      return UOp.maketuple(*[local.gettuple(i).unshard(axis) for i in range(len(root.src))])
-
-    """),
-  Edit("schedule/multi.py", "multi_pm", "Tuple stack_multi", "after", '(UPat(Ops.SCAN, name="root"), scan_multi),'),
-  Edit("schedule/rangeify.py", "", "ImportFrom multi_pm", "after", "from tinygrad.schedule.scan import lower_scans"),
-  Edit("schedule/rangeify.py", "get_kernel_graph", "Assign earliest_rewrites", "after", "tsink = lower_scans(tsink, DEVICE_MAX_BUFS)"),
-  # stock turns a COPY of a view of a sharded buffer into that view, and so loses the gather
-  Edit("tensor.py", "contiguous_mops_to_view", "UnaryOp isinstance device str", "append", " and c.op is not Ops.COPY"),
-
-  # the cumulative ops
+TREE = (
   Edit("mixin/op.py", "", "ImportFrom ReduceMixin", "after", "from tinygrad.mixin.scan import ScanMixin"),
   Edit("mixin/op.py", "OpMixin", "Name ReduceMixin", "append", ", ScanMixin"),
-  Edit("mixin/op.py", "OpMixin._split_cumalu", "", "replace", ""),
+  Edit("mixin/op.py", "OpMixin._split_cumalu", "Assign chunks unflatten", "before", """
+    # a tree's float sum can fall from one element to the next, and multinomial needs one that cannot
+    if self.device is not None and (op is Ops.MUL or (op is Ops.ADD and not self.is_floating_point())):
+      return self.cast(self.sum().dtype if op is Ops.ADD else self.dtype).associative_scan(lambda a, b: a.alu(op, b), axis)"""),
+  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_operands import refuse_placeholder"),
+  Edit("tensor.py", "add_tags", "Tuple disk_copy_is_buffer", "before", '(UPat(Ops.PARAM, name="param"), refuse_placeholder),'),
+)
+
+LOOP = (
+  # the op goes last, so that pickled graphs keep their numbering
+  Edit("uop/__init__.py", "Ops.PYLITERAL", "", "after", """
+
+    # ** 8 -- recurrences along an axis, read with GETTUPLE and lowered by the scheduler **
+    SCAN = auto()"""),
+  Edit("uop/__init__.py", "GroupOp.Movement", "", "after", "Scan = {Ops.SCAN}"),
+  Edit("uop/ops.py", "dtype_from_uop", "MatchValue REWRITE_ERROR", "append", " | Ops.SCAN"),
+  Edit("uop/ops.py", "UOp._shape", "MatchValue SOURCE", "append", " | Ops.SCAN"),
+  Edit("uop/ops.py", "UOp._shape", "Compare in_tuple TUPLE", "append", " or in_tuple.op in GroupOp.Scan"),
+  Edit("uop/ops.py", "UOp.gettuple", "Compare in_tuple TUPLE", "append", " or self.op in GroupOp.Scan"),
+  Edit("uop/spec.py", "spec_tensor", "Tuple valid_gettuple FUNCTION", "after", """
+    (UPat(Ops.GETTUPLE, src=(UPat(GroupOp.Scan, name="t"),), name="g"), valid_gettuple),
+    (UPat(Ops.SCAN, dtypes.void, name="x"), lambda x: all(s.dtype == y.dtype for s,y in zip(x.src, x.arg.body.results))),"""),
+  Edit("mixin/gradient.py", "", "ImportFrom renumber_invalid_outputs", "after", "from tinygrad.mixin.scan_gradient import pointwise_gradient"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple UNSHARD", "after", '(UPat(Ops.SCAN, name="scan"), pointwise_gradient),'),
+  Edit("mixin/gradient.py", "compute_gradient", "BoolOp k FUNCTION TUPLE", "append", " or k.op in GroupOp.Scan"),
+  Edit("mixin/gradient.py", "compute_gradient", "Call len k src", "append", " if k.op is Ops.FUNCTION else len(k.src)"),
+  Edit("mixin/gradient.py", "", "alias broadcast_axes", "append", ", GroupOp"),
+  Edit("schedule/rangeify.py", "", "ImportFrom multi_pm", "after", "from tinygrad.schedule.scan import lower_scans"),
+  Edit("schedule/rangeify.py", "get_kernel_graph", "Assign earliest_rewrites", "after", """
+    if (lowered:=lower_scans(tsink, DEVICE_MAX_BUFS)) is not tsink:
+      tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered scans")"""),
+)
+
+THREADS = (
+  Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
+       "independent: bool = False     # no THREAD launch touches an element that another one writes, so they may overlap"),
+  Edit("codegen/__init__.py", "", "ImportFrom pm_add_gpudims", "after", "from tinygrad.codegen.independence import mark_independent"),
+  Edit("codegen/__init__.py", "full_rewrite_to_sink", "Assign postopt symbolic", "after",
+       "if ren.has_threads and ast.arg is not None: sink = mark_independent(sink, promised=ast.arg.independent)"),
+  Edit("device.py", "TinyELF", "AnnAssign profile_key", "after",
+       "independent_outs: tuple[int, ...]|None = None  # the buffers that are written, if the launches may overlap"),
+  Edit("uop/ops.py", "UOp.to_elf", "Return TinyELF", "before",
+       "outs = tuple(map(self.arg.globals.index, self.arg.outs)) if getattr(self.src[0].arg, \"independent\", False) else None"),
+  Edit("uop/ops.py", "UOp.to_elf", "Call TinyELF", "argument", ", outs"),
+  Edit("runtime/ops_cpu.py", "", "ImportFrom jit_loader", "after", "from tinygrad.runtime.support.threads import aliased, launch"),
+  Edit("runtime/ops_cpu.py", "CPUProgram.__init__", "Assign lvp LVP", "after",
+       "self.core, self.outs, self.worth_threads = self.runtimevars.get('core_id'), obj.independent_outs, True"),
+  Edit("runtime/ops_cpu.py", "CPUProgram.__call__", "For tid", "replace", """
+    def run(tid:int): self.fxn(*[ctypes.c_uint64(tid if i == self.core else x) for i,x in enumerate(args)])
+    overlap = self.worth_threads and global_size[0] > 1 and self.outs is not None and not aliased(bufs, self.outs)
+    self.worth_threads = launch(run, global_size[0], overlap)"""),
+)
+
+SHARDED_COPY = (
+  Edit("tensor.py", "contiguous_mops_to_view", "UnaryOp isinstance device str", "append", " and c.op is not Ops.COPY"),
+)
+
+ASSIGNED_VIEW = (
+  Edit("tensor.py", "contiguous_mops_to_view", "If buf BUFFER UNSHARD None return not in", "after", """
+    # the scheduler would not know that the view and the assigned buffer share memory
+    if c.op is Ops.CONTIGUOUS and any(u.op is Ops.AFTER and u.src[0].base is buf for u in ctx.uop_list): return None"""),
+)
+
+DEVICE_NUM = (
+  Edit("engine/realize.py", "unwrap_multi", "Assign has_dnum", "after", """
+    # instruction selection can take the PARAM out of the graph
+    if call.src[0].op is Ops.PROGRAM: has_dnum |= any(v.expr == '_device_num' for v in call.src[0].arg.vars)"""),
+)
+
+VARIABLE_ORDER = (
+  Edit("codegen/late/linearizer.py", "linearize", "Match op PARAM", "after", """
+    # variables are passed last. if a buffer was optimized out, their slots alone would put them among the buffers
+    if u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU: priority = -19"""),
+)
+
+GRID = (
+  Edit("codegen/__init__.py", "", "ImportFrom pm_add_gpudims", "after", "from tinygrad.codegen.grid import pad_to_grid"),
+  Edit("codegen/__init__.py", "full_rewrite_to_sink", "Assign postopt symbolic", "before",
+       "if ren.has_local and ren.global_max is not None: sink = pad_to_grid(sink, ren.global_max)"),
+)
+
+SCHEDULE_SETTINGS = (
+  Edit("schedule/__init__.py", "", "ImportFrom CAPTURING", "append", ", DEV, MAX_KERNEL_BUFFERS, NUM_CPU_THREADS, VALIDATE_WITH_CPU"),
+  Edit("schedule/__init__.py", "lower_sink_to_linear", "Attribute function key", "append",
+       " + str([x.value for x in (DEV, MAX_KERNEL_BUFFERS, NUM_CPU_THREADS, VALIDATE_WITH_CPU)]).encode()"),
+)
+
+STACK_PROBES = (
+  Edit("runtime/support/compiler_cpu.py", "ClangCompiler.__init__", "Match arch", "after", """
+    # Windows grows a stack by one guard page at a time, so a larger frame has to touch its pages in order
+    if self.arch == "x86_64": self.args += ["-Xclang", "-fstack-clash-protection"]"""),
+)
+
+FUSION = (
+  Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src)"),
+  Edit("schedule/multi.py", "", "ImportFrom handle_allreduce", "after", "from tinygrad.schedule.multi_scan import scan_multi"),
+  Edit("schedule/multi.py", "multi_pm", "Tuple stack_multi", "after", '(UPat(GroupOp.Scan, name="root"), scan_multi),'),
+)
+
+SLICES = (
+  Edit("uop/__init__.py", "Ops.SCAN", "", "after", "SCAN_GRAD = auto()"),
+  Edit("uop/__init__.py", "GroupOp.Scan", "Attribute SCAN", "append", ", Ops.SCAN_GRAD"),
+  Edit("uop/ops.py", "dtype_from_uop", "MatchValue SCAN", "append", " | Ops.SCAN_GRAD"),
+  Edit("uop/ops.py", "UOp._shape", "MatchValue SCAN", "append", " | Ops.SCAN_GRAD"),
+  Edit("uop/spec.py", "spec_tensor", "Tuple SCAN results", "after",
+       '(UPat(Ops.SCAN_GRAD, dtypes.void, name="x"), lambda x: len(x.arg.seeded) < len(x.src)),'),
+  Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.scan_slices import slice_gradient"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple pointwise_gradient", "before", '(UPat(GroupOp.Scan, name="node"), slice_gradient),'),
+  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.schedule.scan.batch import pm_expand_slices"),
+  Edit("schedule/rangeify.py", "earliest_rewrites", "Name mop_cleanup", "append", "+pm_expand_slices"),
+)
+
+CUMULATIVE = (
   Edit("mixin/op.py", "OpMixin.cumsum", "", "body", "return self.cast(self.sum().dtype).associative_scan(lambda a, b: a + b, axis)"),
   Edit("mixin/op.py", "OpMixin.cumprod", "", "body", "return self.associative_scan(lambda a, b: a * b, axis)"),
-  Edit("mixin/op.py", "OpMixin.cummax", "", "body", """
-    if self.ndim and self.max_shape[self._resolve_dim(axis)] > 2**31: raise OverflowError(f"int32 cannot index axis {axis} of {self.shape}")
-    def first_max(a, b):
-      # a span is (its max, the offset of that max, its length). the earlier span keeps a tie, and the first NaN wins
-      later = ((a[0] < b[0]) | b[0].isnan()) & ~a[0].isnan()
-      return later.where(b[0], a[0]), later.where(a[2] + b[1], a[1]), a[2] + b[2]
-    return ScanMixin.associative_scan((self, zeros:=self.isnan().cast(dtypes.int32) * 0, zeros + 1), first_max, axis)[:2]"""),
-  Edit("mixin/op.py", "OpMixin.logcumsumexp", "", "body", """
-    if not self.shape: return self
-    def add_scaled(a, b):
-      # a span is (its max m, the sum of exp(x-m)). equal maxes are not subtracted, as they may be infinite
-      later, scale = a[0] < b[0], a[0].ne(b[0]).where((a[0] < b[0]).where(a[0] - b[0], b[0] - a[0]), 0).exp()
-      return later.where(b[0], a[0]), later.where(a[1], b[1]) * scale + later.where(b[1], a[1])
-    x = self.cast(least_upper_dtype(self.dtype, dtypes.float32))
-    # each term is exp(x-x) == 1, written out so that the gradient flows through the sums and not through the maxes
-    peak, total = ScanMixin.associative_scan((x.detach(), x.isfinite().where(x - x.detach(), 0).exp()), add_scaled, axis)
-    return (total.log() + peak.detach()).cast(self.sum().exp().dtype)"""),
-  Edit("mixin/op.py", "OpMixin.masked_select", "Assign mask_cumsum mask cumsum", "after", """
-    if isinstance(n:=x.numel(), int) and n > 256 and size != 0:
-      from tinygrad.mixin.route import route
-      out = type(self).full((size or n,), fill_value if size else Invalid, dtype=strong_dtype(x.dtype), device=x.device or mask.device)
-      # a dropped element's slot is negative, and still tells the count
-      slots = self._wrap_uop((mask.where(mask_cumsum, -mask_cumsum) - 1)._uop.copy_to_device(out._uop.device)).contiguous()
-      return self._wrap_uop(route(out._uop, x._uop, slots._uop))[:size or abs(int(slots[-1].item()) + 1)]"""),
-  Edit("mixin/op.py", "OpMixin.masked_select", "If counts size None", "replace", "if size is None: size = int(mask.sum().item())"),
-  Edit("mixin/op.py", "", "alias sum_acc_dtype", "append", ", strong_dtype"),
   Edit("nn/onnx.py", "get_onnx_ops.CumSum", "", "body", """
     start = 0 if exclusive else None
     return X.cast(X.sum().dtype).associative_scan(Tensor.add, _resolve_const(axis), bool(reverse), initial=start, exclusive=bool(exclusive))"""),
-))
+  Edit("mixin/op.py", "", "ImportFrom ScanMixin", "after", "from tinygrad.mixin.cumulative import cummax, logcumsumexp"),
+  Edit("mixin/op.py", "OpMixin._split_cumalu", "", "replace", ""),
+  Edit("mixin/op.py", "OpMixin.cummax", "", "body", "return cummax(self, axis)"),
+  Edit("mixin/op.py", "OpMixin.logcumsumexp", "", "body", "return logcumsumexp(self, axis)"),
+)
 
-PARTS = {"threads": THREADS, "scan": SCAN}
+COMPACT = (
+  # a kernel inside a @function has PARAMs of its own
+  Edit("mixin/gradient.py", "_compact_params", "Call toposort", "argument", "enter_calls=False"),
+  Edit("mixin/op.py", "OpMixin.masked_select", "Assign mask_cumsum mask cumsum", "before", """
+    from tinygrad.mixin.compact import compact, compacts
+    if compacts(x, mask, size): return compact(x, mask, size, fill_value)"""),
+  Edit("mixin/op.py", "OpMixin.masked_select", "If counts size None", "replace", "if size is None: size = int(mask.sum().item())"),
+)
+
+# by patch, in the order of the stack
+EDITS = {
+  "tree": TREE,
+  "loop": LOOP,
+  "threads": THREADS,
+  "sharded-copy": SHARDED_COPY,
+  "assigned-view": ASSIGNED_VIEW,
+  "device-num": DEVICE_NUM,
+  "variable-order": VARIABLE_ORDER,
+  "grid": GRID,
+  "schedule-settings": SCHEDULE_SETTINGS,
+  "stack-probes": STACK_PROBES,
+  "fusion": FUSION,
+  "slices": SLICES,
+  "cumulative": CUMULATIVE,
+  "compact": COMPACT,
+}

@@ -1,20 +1,34 @@
-"""Prints the patch as a diff for `git apply` on tinygrad 0.14.0, or with --count its size as upstream counts lines."""
-import argparse, difflib, io, pathlib, sys, token, tokenize
-from typing import Any, Iterator
+"""
+Exports the stack of patches. By default prints it as one diff, for `git apply` on tinygrad 0.14.0.
+With --onto, commits it patch by patch. With --count, prints each patch's size as upstream counts lines.
+"""
+import argparse, difflib, io, pathlib, subprocess, sys, token, tokenize
+from typing import Iterator
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parent.parent))
-from extra.vendor import _ROOT, _VendorError, _parts, _patched, _stock
+from extra._stack import PARTS, STACK, Patch
+from extra._stages import Files, stage
+from extra.vendor import _VendorError, _read_tree, _stock
 
-_BUDGET = 400
-
-def _changes(parts:list[Any]) -> dict[str, tuple[str, str]]:
+def _changes(old:Files, new:Files) -> dict[str, tuple[str, str]]:
   """The old and new text of each file that changes. A new file's old text is empty."""
-  stock, patched = _stock(), _patched(parts)
-  patched |= {p.relative_to(_ROOT).as_posix(): p.read_bytes() for part in parts for glob in part.new_files for p in _ROOT.glob(glob)}
-  return {name: (stock.get(name, b"").decode(), data.decode()) for name, data in sorted(patched.items()) if data != stock.get(name)}
+  return {name: (old.get(name, b"").decode(), data.decode()) for name, data in sorted(new.items()) if data != old.get(name)}
 
-def _diff(name:str, old:str, new:str) -> Iterator[str]:
-  yield f"diff --git a/{name} b/{name}\n" + ("" if old else "new file mode 100644\n")
-  yield from difflib.unified_diff(old.splitlines(True), new.splitlines(True), f"a/{name}" if old else "/dev/null", f"b/{name}")
+def _steps(base:Files, patches:list[Patch]) -> Iterator[tuple[Patch, dict[str, tuple[str, str]]]]:
+  old = base
+  for count, patch in enumerate(patches, 1):
+    new = stage(base, patches[:count], upstream_layout=True)
+    yield patch, _changes(old, new)
+    old = new
+
+# ***** one diff *****
+
+def _print_diff(patches:list[Patch]) -> None:
+  for name, (old, new) in _changes(stock := _stock(), stage(stock, patches, upstream_layout=False)).items():
+    header = f"diff --git a/{name} b/{name}\n" + ("" if old else "new file mode 100644\n")
+    lines = difflib.unified_diff(old.splitlines(True), new.splitlines(True), f"a/{name}" if old else "/dev/null", f"b/{name}")
+    sys.stdout.buffer.write("".join([header, *lines]).encode())
+
+# ***** sizes *****
 
 def _code_lines(source:str) -> int:
   """Lines that hold more than a comment or a docstring."""
@@ -24,19 +38,59 @@ def _code_lines(source:str) -> int:
     if t.type in (token.OP, token.NAME, token.NUMBER, token.STRING) and not is_docstring: lines.update(range(t.start[0], t.end[0]+1))
   return len(lines)
 
+def _print_sizes(patches:list[Patch]) -> None:
+  total, over = 0, []
+  print("lines  total  patch")
+  for patch, changes in _steps(_stock(), patches):
+    lines = sum(_code_lines(new) - _code_lines(old) for name, (old, new) in changes.items() if name.startswith("tinygrad/"))
+    total += lines
+    print(f"{lines:+5d}  {total:5d}  {patch.name}" + (f", within a total of {patch.budget}" if patch.budget else ""))
+    if patch.budget and total > patch.budget: over.append(patch.name)
+  if over: raise _VendorError(f"over the line budget: {', '.join(over)}")
+
+# ***** commits *****
+
+def _git(checkout:pathlib.Path, *arguments:str) -> str:
+  done = subprocess.run(["git", "-C", str(checkout), *arguments], capture_output=True, text=True)
+  if done.returncode: raise _VendorError(f"git {arguments[0]} failed in {checkout}: {(done.stderr or done.stdout).strip()}")
+  return done.stdout.strip()
+
+def _read_checkout(checkout:pathlib.Path) -> Files:
+  if not (checkout / "tinygrad/tensor.py").is_file(): raise _VendorError(f"{checkout} is not a checkout of tinygrad: it has no tinygrad/tensor.py")
+  if _git(checkout, "rev-parse", "--show-prefix"): raise _VendorError(f"{checkout} is not the root of a git checkout")
+  if dirty := _git(checkout, "status", "--porcelain", "--untracked-files=all"):
+    raise _VendorError(f"{checkout} has changes that are not committed, such as {dirty.splitlines()[0].split(maxsplit=1)[1]}")
+  tests = {p.relative_to(checkout).as_posix(): p.read_bytes() for p in checkout.glob("test/**/*.py")}
+  return _read_tree(checkout) | tests
+
+def _commit_onto(checkout:pathlib.Path, patches:list[Patch]) -> None:
+  steps, start = list(_steps(_read_checkout(checkout), patches)), _git(checkout, "rev-parse", "HEAD")
+  try:
+    for patch, changes in steps:
+      for name, (_, text) in changes.items():
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        (checkout / name).write_bytes(text.encode())
+      _git(checkout, "add", "--force", "--", *changes)
+      _git(checkout, "commit", "--quiet", "--message", patch.commit_message())
+  except BaseException:
+    # the checkout was clean, so all that this drops is ours
+    _git(checkout, "reset", "--quiet", "--hard", start)
+    _git(checkout, "clean", "--quiet", "--force", "-d", "--", *[name for _, changes in steps for name in changes])
+    raise
+  print(_git(checkout, "log", "--oneline", "--reverse", f"{start}.."))
+
 def _main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument("--part", choices=list(parts := _parts()), help="one of the changes that stand alone (default: all)")
-  parser.add_argument("--count", action="store_true", help=f"fails above {_BUDGET} lines")
+  which, action = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
+  which.add_argument("--part", choices=list(PARTS), help="only a change that stands alone (default: all)")
+  which.add_argument("--until", choices=(names := [patch.name for patch in STACK]), help="only the stack up to this patch")
+  action.add_argument("--onto", type=pathlib.Path, metavar="DIR", help="a clean git checkout of tinygrad")
+  action.add_argument("--count", action="store_true", help="fails if one of the first patches is over its budget")
   args = parser.parse_args()
-  changes = _changes([parts[args.part]] if args.part else list(parts.values()))
-  if not args.count:
-    sys.stdout.buffer.write("".join(line for name, texts in changes.items() for line in _diff(name, *texts)).encode())
-    return
-  growth = {name: _code_lines(new) - _code_lines(old) for name, (old, new) in changes.items() if name.startswith("tinygrad/")}
-  for name, lines in growth.items(): print(f"{lines:+5d}  {name}")
-  print(f"{sum(growth.values()):+5d}  lines in tinygrad/, of {_BUDGET} allowed")
-  if sum(growth.values()) > _BUDGET: sys.exit("error: the patch is over its line budget")
+  patches = PARTS[args.part] if args.part else STACK[:names.index(args.until) + 1] if args.until else STACK
+  if args.onto: _commit_onto(args.onto, patches)
+  elif args.count: _print_sizes(patches)
+  else: _print_diff(patches)
 
 if __name__ == "__main__":
   try: _main()

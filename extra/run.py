@@ -3,7 +3,9 @@ import argparse, hashlib, os, pathlib, shlex, shutil, subprocess, sys
 
 _ROOT = pathlib.Path(__file__).resolve().parent.parent
 _VENV = _ROOT / ".venv"
-_PYTHON = str(_VENV / "bin" / "python")
+_WINDOWS = os.name == "nt"
+_SCRIPTS = _VENV / ("Scripts" if _WINDOWS else "bin")
+_PYTHON = str(_SCRIPTS / "python")
 # each task's extra in pyproject.toml, and its arguments to Python
 _TASKS = {
   "demo": ("demo", ["-m", "extra.demo"]),
@@ -31,7 +33,8 @@ def _has_clang() -> bool:
 def _provide_clang() -> pathlib.Path:
   _install("clang")
   package = subprocess.check_output([_PYTHON, "-c", "import ziglang; print(ziglang.__path__[0])"], text=True).strip()
-  (wrapper := _VENV / "bin" / "clang").write_text(f'#!/bin/sh\nexec {shlex.quote(package)}/zig clang "$@"\n')
+  wrapper = _SCRIPTS / ("clang.bat" if _WINDOWS else "clang")
+  wrapper.write_text(f'@"{package}\\zig.exe" clang %*\n' if _WINDOWS else f'#!/bin/sh\nexec {shlex.quote(package)}/zig clang "$@"\n')
   wrapper.chmod(0o755)
   return wrapper
 
@@ -41,7 +44,7 @@ def _main() -> None:
   parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the task")
   args = parser.parse_args()
   if tuple(sys.version_info) < (3, 11): sys.exit(f"error: tinygrad needs Python 3.11 or newer, and this is {sys.version.split()[0]}")
-  if not (_VENV / "bin" / "pip").exists(): _run(sys.executable, "-m", "venv", str(_VENV))
+  if not shutil.which("pip", path=_SCRIPTS): _run(sys.executable, "-m", "venv", str(_VENV))
   extra, command = _TASKS[args.task]
   _install(extra)
   env = {"DEV": "CPU", **os.environ}

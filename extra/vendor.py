@@ -1,5 +1,5 @@
 """Lays tinygrad 0.14.0 down beside our modules and applies extra/_edits.py to it. With --check, only reports a stale tree."""
-import argparse, ast, hashlib, importlib.metadata, pathlib, re, runpy, shutil, subprocess, sys, tempfile, textwrap
+import argparse, ast, functools, hashlib, importlib.metadata, pathlib, re, runpy, shutil, subprocess, sys, tempfile, textwrap
 from typing import Any, Iterable
 
 _ROOT = pathlib.Path(__file__).resolve().parent.parent
@@ -57,43 +57,45 @@ def _locate(source:str, edit:Any) -> Any:
     found = [node for node in ast.walk(scope) if type(node).__name__ == kind and set(words) <= set(re.findall(r"\w+", ast.unparse(node)))]
     found = [node for node in found if not any(inner is not node and inner in found for inner in ast.walk(node))]
   if len(found) != 1:
-    raise _VendorError(f"tinygrad/{edit.file}: {len(found)} matches for {edit.node or 'the definition'} in {edit.scope or 'the module'}, "
+    raise _VendorError(f"{edit.path}: {len(found)} matches for {edit.node or 'the definition'} in {edit.scope or 'the module'}, "
                        "expected 1. Update that edit in extra/_edits.py")
   return found[0]
 
+@functools.cache
 def _apply(source:str, edit:Any) -> str:
   node, lines = _locate(source, edit), source.splitlines(keepends=True)
-  if edit.action == "append":
-    line = lines[node.end_lineno-1].encode()  # ast columns count bytes
-    lines[node.end_lineno-1] = (line[:node.end_col_offset] + edit.text.encode() + line[node.end_col_offset:]).decode()
+  if edit.action in ("append", "argument", "swap"):
+    line, right = lines[node.end_lineno-1].encode(), node.end_col_offset - (edit.action == "argument")  # ast columns count bytes
+    left = node.col_offset if edit.action == "swap" else right
+    lines[node.end_lineno-1] = (line[:left] + edit.text.encode() + line[right:]).decode()
     return "".join(lines)
   first = node.body[1 if ast.get_docstring(node) else 0] if edit.action == "body" else node
   start, end = first.lineno-1, node.end_lineno
   if edit.action == "before": end = start
   if edit.action == "after": start = end
   if edit.text: lines[start:end] = [textwrap.indent(textwrap.dedent(edit.text).removeprefix("\n").removesuffix("\n") + "\n", " " * first.col_offset)]
-  else: del lines[start:end + (lines[end:end+1] == ["\n"])]
+  else: del lines[start:end + (lines[start-1] == "\n" and lines[end:end+1] == ["\n"])]
   return "".join(lines)
 
-def _parts() -> dict[str, Any]:
+def _all_edits() -> list[Any]:
   # loaded by path: in an isolated build the root is not on sys.path
-  return runpy.run_path(str(_ROOT / "extra" / "_edits.py"))["PARTS"]
+  return [edit for edits in runpy.run_path(str(_ROOT / "extra" / "_edits.py"))["EDITS"].values() for edit in edits]
 
-def _patched(parts:Iterable[Any]) -> dict[str, bytes]:
-  files = _stock()
-  for edit in (edit for part in parts for edit in part.edits):
-    if (name := f"tinygrad/{edit.file}") not in files: raise _VendorError(f"{name} is not in the release. Update its edits in extra/_edits.py")
-    files[name] = _apply(files[name].decode(), edit).encode()
+def _edited(base:dict[str, bytes], edits:Iterable[Any]) -> dict[str, bytes]:
+  files = dict(base)
+  for edit in edits:
+    if edit.path not in files: raise _VendorError(f"{edit.path} is not in the release. Update its edits in extra/_edits.py")
+    files[edit.path] = _apply(files[edit.path].decode(), edit).encode()
   return files
 
 def _lay_down() -> None:
-  files = _patched(_parts().values())
+  files = _edited(_stock(), _all_edits())
   # the ignore list goes first, so that an interrupted run leaves nothing for `git add -A` to pick up
   ignore = "".join(f"{name.removeprefix('tinygrad')}\n" for name in sorted(files)).encode()
   _write_tree(_ROOT, {"tinygrad/.gitignore": ignore, **files})
 
 def _check() -> None:
-  files = _patched(_parts().values())
+  files = _edited(_stock(), _all_edits())
   if stale := [name for name, data in files.items() if not (path := _ROOT / name).is_file() or path.read_bytes() != data]:
     raise _VendorError(f"the laid-down tree is stale: {', '.join(stale[:3])}{' and more' if len(stale) > 3 else ''}. "
                        "Move any hand edit into extra/_edits.py, then run: python extra/vendor.py")

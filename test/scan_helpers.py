@@ -1,11 +1,9 @@
-import contextlib
-from unittest import mock
+"""Combine functions, inputs, and a plain loop in float64 to compare with."""
 import numpy as np
+import pytest
 import torch
-from tinygrad import Context, Device, Tensor, getenv
-from tinygrad.codegen.opt import scan as rules
+from tinygrad import Device, Tensor, getenv
 from tinygrad.engine.realize import compile_linear, estimate_uop
-from tinygrad.mixin import scan_graph as graph
 from tinygrad.uop.ops import Ops
 
 # ***** combine functions that run on tinygrad and on torch *****
@@ -23,42 +21,20 @@ def complex_affine(l, r):
   return *times(l[:2], r[:2]), h[0] + r[2], h[1] + r[3]
 def matrix_affine(l, r): return r[0] @ l[0], (r[0] * l[1].unsqueeze(-2)).sum(-1) + r[1]
 
-# ***** forcing a lowering *****
+# ***** programs, as functions of a scan and their inputs *****
 
-# the sizes are tiny so that short inputs cross every tile, turn, block and chunk
-PLANS = {
-  "loop": rules.Plan(),
-  "tiled": rules.Plan(block=6, rows=2, turn=3, width=8, workers=2),
-  "chunked": rules.Plan(chunk=6, rows=2, turn=3, width=8, workers=2),
-  "workgroup": rules.Plan(block=8, turn=4, group=True),
-  "chunked workgroup": rules.Plan(chunk=8, turn=4, group=True),
+CUMULATIVE = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"]
+
+def cumulative(op, axis):
+  def program(_, x): return tuple(y) if isinstance(y := getattr(x, op)(axis), tuple) else y
+  return program
+
+PROGRAMS = {op: cumulative(op, 0) for op in CUMULATIVE} | {
+  "affine": lambda scan, x: scan((x / 2, x), affine, 0, True, initial=(1, 3))[1],
+  "matmul": lambda scan, x: scan(x, matmul, 0, True),
 }
 
-def has_local(): return Device.default.renderer.has_local
-def lowerings():
-  if has_local(): return ["pooled", "loop", "chunked", "workgroup", "chunked workgroup", "tree"]
-  return ["pooled", "loop", "tiled", "chunked", "slices", "tree"]
-
-def fitted(plan, n):
-  """Keeps to what every plan must: the length is a number if steps are unrolled, and the shortest chunk holds a whole turn."""
-  return plan if plan.group or (isinstance(n, int) and not 0 < n % (plan.chunk or n+1) < plan.turn) else plan._replace(turn=1)
-
-@contextlib.contextmanager
-def forced(lowering):
-  """Sends every scan that can take `lowering` to it. "auto" forces nothing, and "unpooled" leaves the plan to the rules."""
-  with contextlib.ExitStack() as stack:
-    def patch(module, name, value): stack.enter_context(mock.patch.object(module, name, lambda *_: value))
-    if lowering != "auto":
-      stack.enter_context(Context(SCACHE=0))
-      patch(rules, "pools", lowering == "pooled")
-    if lowering in PLANS:
-      plan = PLANS[lowering]
-      if has_local(): plan = plan._replace(rows=1, width=1)
-      if not has_local() and not Device.default.renderer.has_threads: plan = plan._replace(workers=1)
-      stack.enter_context(mock.patch.object(rules, "plan", lambda scan, *_: fitted(plan, scan.src[0].shape[scan.arg[1]])))
-    if lowering in ("slices", "tree"): patch(graph, "_is_pointwise", False)
-    if lowering == "tree": patch(rules, "loops_slices", False)
-    yield
+def h(a, b, **kwargs): return Tensor.associative_scan((a, b), affine, **kwargs)[1]
 
 # ***** the oracle *****
 
@@ -84,6 +60,14 @@ def sequential(xs, fn, axis=0, reverse=False, *, initial=None, exclusive=False):
   return tree_map(lambda _, *ys: torch.cat(ys[::-1] if reverse else ys, axis), xs, *outs)
 
 def to_torch(a): return torch.tensor(a, dtype=torch.float64, requires_grad=True) if a.dtype.kind == "f" else torch.tensor(a)
+
+def has_local(): return Device.default.renderer.has_local
+def devices(count):
+  names = tuple(f"{Device.DEFAULT}:{i+1}" for i in range(count))
+  try: Device[names[-1]]
+  except (IndexError, RuntimeError): pytest.skip(f"needs {count + 1} devices")
+  return names
+def supports(dtype): return dtype in Device.default.renderer.supported_dtypes()
 
 # stock cannot convert to or from numpy under TYPED=1
 def to_tensor(a): return Tensor(a.tolist(), dtype=a.dtype.name) if getenv("TYPED") else Tensor(a)
@@ -111,6 +95,12 @@ def compare(program, *arrays, reference=None, order=1, tol=1e-4, place=lambda t:
   Tensor.realize(*[g for g, _ in pairs])
   for g, w in pairs: assert_close(g, w, tol)
 
+def same(got, want): np.testing.assert_allclose(to_numpy(got), want, rtol=2e-4, atol=1e-6)
+
+# ***** inputs *****
+
+def long(values, fill, length, dtype=np.float32): return to_tensor(np.array(values + [fill] * length, dtype))
+def ints(*shape, high=100): return np.random.default_rng(0).integers(-high, high, shape, dtype=np.int32)
 def uniform(*shape, low=-1.0, high=1.0, seed=0): return np.random.default_rng([seed, *shape]).uniform(low, high, shape).astype(np.float32)
 def gates(*shape): return uniform(*shape, low=.9, high=1.0, seed=1)
 def rotations(*shape): return np.linalg.qr(uniform(*shape, shape[-1]))[0]
@@ -118,5 +108,6 @@ def rotations(*shape): return np.linalg.qr(uniform(*shape, shape[-1]))[0]
 # ***** looking at schedules *****
 
 def kernels(*outs): return [c for c in Tensor.linear_with_vars(*outs)[0].src if c.src[0].op is Ops.SINK]
+def loops(*outs): return [c for c in kernels(*outs) if c.src[0].arg.name.startswith("scan")]
 def programs(*outs): return [c for c in compile_linear(Tensor.linear_with_vars(*outs)[0]).src if c.src[0].op is Ops.PROGRAM]
 def op_count(*outs): return sum(estimate_uop(c).ops for c in programs(*outs))

@@ -61,6 +61,31 @@ def _scaling(args:argparse.Namespace) -> None:
                    _round(small.memory / 1e6), _round(large.memory / 1e6), _times(large.memory / small.memory)])
   _table("From n = 1.6 million to 10n", ["Work", "ms at n", "ms at 10n", "Growth", "MB at n", "MB at 10n", "Growth"], rows)
 
+def _memory(args:argparse.Namespace) -> None:
+  r = race(case := Case("pairwise", (4096, 16), 1), ["ours", "stock"], args.rounds)
+  _table("A short axis that is then reduced", ["Work", "ours, MB", "stock, MB", "ours, ms", "stock, ms"],
+         [[case, *[_round(result.memory / 1e6) for result in r.values()], *map(_ms, r.values())]])
+
+def _chains(args:argparse.Namespace) -> None:
+  from tinygrad import Context, Tensor
+  def seconds(count:int) -> float:
+    x = Tensor.empty(8, 1000)
+    for _ in range(count): x = x.cumsum(1).sin()
+    begin = time.perf_counter()
+    with Context(SCACHE=0): x.schedule_linear()
+    return time.perf_counter() - begin
+  times = {count: min(seconds(count) for _ in range(min(3, args.rounds))) for count in (10, 16, 40, 160)}
+  _table("Scheduling a chain of scans, seconds", [*map(str, times), "From 16 to 160"],
+         [[*map(_round, times.values()), _times(times[160] / times[16])]])
+
+def _first_patch(args:argparse.Namespace) -> None:
+  cases = [Case("cumprod", (2**22,)), Case("cumprod", (1024, 4096), 1), Case("affine", (2, 2048, 1024), 1), Case("matmul", (8192, 8, 8))]
+  names = ["first patch", "stock", "tinygrad loop", "associative_scan"]
+  races = {case: race(case, names, args.rounds) for case in cases}
+  _table("The first patch alone: steady state in ms, and first call in seconds", ["Work", "Kernels", *names],
+         ([case, r["first patch"].kernels, *[f"{_ms(r[name])} ({_round(r[name].first)})" if name in r else "" for name in names]]
+          for case, r in races.items()))
+
 def _plans(args:argparse.Namespace) -> None:
   def candidates(**choices:list[int]) -> dict[str, dict[str, Any]]: return {f"{k}={v}": {k: v} for k, values in choices.items() for v in values}
   along, across = candidates(turn=[2, 4, 8], rows=[1, 2, 4, 8]), candidates(turn=[1, 2, 4, 8], width=[256, 512, 1024])
@@ -97,7 +122,8 @@ def _huge(args:argparse.Namespace) -> None:
   if not all((values[start::256] == (start + 1) % 256).all() for start in (0, 1, 127, 255)): raise AssertionError("an index wrapped")
   _table("Past 2^31 elements", ["Work", "Seconds, with allocation and compilation"], [[f"running sum of {n} uint8 ones, checked", _round(seconds)]])
 
-_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _tree, _recipes, _compaction, _eager, _scaling, _plans, _sweep, _huge)}
+_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _tree, _recipes, _compaction, _eager, _scaling, _memory, _chains,
+                                                    _first_patch, _plans, _sweep, _huge)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")

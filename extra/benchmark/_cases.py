@@ -24,7 +24,7 @@ def inputs(case:Case) -> list[np.ndarray]:
   match case.kind:
     case "cumprod": arrays = [np.exp(uniform(low=-.01, high=.01))]
     case "cummax" | "cummin": arrays = [rng.permutation(np.prod(shape)).astype(np.float32).reshape(shape)]  # no ties, which torch breaks differently
-    case "cumsum" | "logcumsumexp": arrays = [uniform()]
+    case "cumsum" | "logcumsumexp" | "pairwise": arrays = [uniform()]
     case "affine": arrays = [uniform(low=.9), uniform()]
     case "matmul": arrays = [np.linalg.qr(uniform(low=-1))[0]]
     case "masked_select" | "masked_select size": arrays = [uniform(), uniform() < .5]

@@ -1,10 +1,13 @@
 """Checks the contenders on one case, then times them in turns."""
-import functools, math, os, sys
+import atexit, functools, math, os, pathlib, shutil, sys, tempfile
 from dataclasses import dataclass
 from typing import Any, Sequence
 import numpy as np
+from extra._stack import STACK
+from extra._stages import stage
 from extra.benchmark._cases import Case
 from extra.benchmark._worker import Worker
+from extra.vendor import _ROOT, _STOCK, _stock, _write_tree
 
 PEERS = ("torch", "jax op", "associative_scan", "lax.scan")
 
@@ -18,13 +21,20 @@ class Result:
 @functools.cache
 def _worker(name:str) -> Worker:
   on_cpu = os.environ["DEV"].startswith("CPU")
-  if name == "torch": return Worker("torch", stock=False, **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}))
-  if name == "jax": return Worker("jax", XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="float32", JAX_PLATFORMS="cpu" * on_cpu)
-  return Worker("tinygrad", stock=name == "stock", **({"NUM_CPU_THREADS": "1"} if name == "one thread" else {}))
+  if name == "torch": return Worker("torch", _ROOT, **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}))
+  if name == "jax":
+    return Worker("jax", _ROOT, XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="float32", JAX_PLATFORMS="cpu" * on_cpu)
+  if name == "first patch": return Worker("tinygrad", _first_patch())
+  return Worker("tinygrad", _STOCK if name == "stock" else _ROOT, **({"NUM_CPU_THREADS": "1"} if name == "one thread" else {}))
+
+def _first_patch() -> pathlib.Path:
+  atexit.register(shutil.rmtree, tree := pathlib.Path(tempfile.mkdtemp()).resolve(), ignore_errors=True)
+  _write_tree(tree, stage(_stock(), STACK[:1], upstream_layout=False))
+  return tree
 
 def _worker_for(contender:str) -> Worker:
   if contender in (*PEERS, "reference"): return _worker("torch" if contender in ("torch", "reference") else "jax")
-  return _worker("stock" if contender.startswith("stock") else "one thread" if contender == "one thread" else "ours")
+  return _worker("stock" if contender.startswith("stock") else contender if contender in ("one thread", "first patch") else "ours")
 
 def _check(case:Case, contender:str, got:list[np.ndarray], want:list[np.ndarray]) -> None:
   if contender == "tinygrad loop": want = [want[0][tuple(map(slice, got[0].shape))]]

@@ -20,6 +20,7 @@ def _program(case:Case) -> Callable[..., Any]:
   programs: dict[str, Callable[..., Any]] = {
     "affine": lambda a, b: Tensor.associative_scan((a, b), affine, case.axis, case.reverse)[1],
     "matmul": lambda x: x.associative_scan(Tensor.matmul, 0, case.reverse),
+    "pairwise": lambda x: (x[:, None] - x[None]).cumsum(-1).abs().sum(-1),
     "masked_select": Tensor.masked_select,
     "masked_select size": lambda x, mask: x.masked_select(mask, size=case.shape[0]),
     "nonzero": Tensor.nonzero,
@@ -62,7 +63,8 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
   """A function that computes the case, and the factor that scales its time. None if this contender sits it out."""
   if contender.startswith("stock"):
     quadratic = math.prod(case.shape) * case.shape[case.axis] > 2**28
-    if case.kind not in CUMULATIVE or case.reverse or case.grad or (quadratic and case.kind != "cumsum"): return None
+    if case.kind not in (*CUMULATIVE, "pairwise") or case.reverse or case.grad: return None
+    if quadratic and case.kind not in ("cumsum", "cumprod"): return None
   if contender == "memory limit" and case.kind not in (*CUMULATIVE, "affine"): return None
   if contender == "tinygrad loop" and (case.kind not in ("cumsum", "affine", "matmul") or case.reverse or case.grad): return None
   xs = [Tensor(a).realize() for a in arrays]
@@ -83,10 +85,12 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
   return run, 1
 
 def _with_plan(compute:Callable[..., list[Tensor]], changes:dict[str, Any]) -> Callable[..., list[Tensor]]:
-  from tinygrad.codegen.opt import scan as rules
-  def changed(scan:Any, *args:Any, plan:Any=rules.plan) -> Any: return plan(scan, *args)._replace(**({} if scan.tag == "totals" else changes))
+  from tinygrad.schedule.scan import plan as plans
+  def changed(*args:Any, choose:Any=plans.choose) -> Any:
+    plan = choose(*args)._replace(**changes)
+    return plan._replace(block=plan.chunk) if plan.block and plan.chunk else plan
   def call(*xs:Tensor) -> list[Tensor]:
-    with mock.patch.object(rules, "plan", changed), Context(SCACHE=0): return compute(*xs)
+    with mock.patch.object(plans, "choose", changed), Context(SCACHE=0): return compute(*xs)
   return call
 
 def counters() -> tuple[int, int]:

@@ -46,6 +46,7 @@ def _padded(x:Any, size:int) -> Any: return torch.cat([x, x.new_zeros(size - len
 def _program(case:Case) -> Callable[..., Any]:
   if case.kind == "cumsum" and case.reverse: return lambda x: x.flip(case.axis).cumsum(case.axis).flip(case.axis)
   if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
+  if case.kind == "pairwise": return lambda x: torch.stack([(row - x).cumsum(-1).abs().sum(-1) for row in x])
   programs: dict[str, Callable[..., Any]] = {
     "affine": lambda a, b: _affine(a, b, case.axis, case.reverse),
     "matmul": lambda x: _loop(torch.matmul, None, [x], 0, case.reverse),

@@ -1,15 +1,15 @@
 """Each library runs in a process of its own, so that their threads do not fight and stock tinygrad can stand beside ours."""
-import importlib, os, pickle, subprocess, sys, time
+import importlib, os, pathlib, pickle, subprocess, sys, time
 from typing import Any, Callable, NamedTuple
 import numpy as np
 from extra.benchmark._cases import Case, inputs
-from extra.vendor import _ROOT, _STOCK
+from extra.vendor import _ROOT
 
 class Worker:
-  """The parent's handle on a process that serves `_Server`'s methods."""
-  def __init__(self, library:str, stock:bool=False, **env:str):
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [_STOCK] * stock + [_ROOT])), "CCACHE": "0", **env}
-    self.process = subprocess.Popen([sys.executable, "-P", "-m", __name__, library, str(_STOCK if stock else _ROOT)], env=env, stdin=-1, stdout=-1)
+  """The parent's handle on a process that serves `_Server`'s methods, with the tinygrad that is in `tree`."""
+  def __init__(self, library:str, tree:pathlib.Path, **env:str):
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [tree, _ROOT])), "CCACHE": "0", **env}
+    self.process = subprocess.Popen([sys.executable, "-P", "-m", __name__, library, str(tree)], env=env, stdin=-1, stdout=-1)
 
   def __call__(self, method:str, *args:Any, **kwargs:Any) -> Any:
     assert self.process.stdin is not None and self.process.stdout is not None

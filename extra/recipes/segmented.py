@@ -20,11 +20,16 @@ def _move_rows(out:UOp, x:UOp, rows:UOp, gather:bool=False) -> UOp:
     row = rows[i].cast(i.dtype)
     here, there = i * width + j, (row * width + j).valid((row >= 0) & (row < (x if gather else out).shape[0]))
     store = out.flatten()[here if gather else there].store(x.flatten()[there if gather else here])
-    return store.end(i, j).sink(arg=KernelInfo(name="gather" if gather else "scatter"))
-  return out.custom_kernel(x, rows, fxn=kernel, grad_fxn=_move_back)[0]
+    # no row is named twice, so threads may overlap
+    return store.end(i, j).sink(arg=KernelInfo(independent=True))
+  return out.custom_kernel(x, rows, fxn=kernel, grad_fxn=_gather_gradient if gather else _scatter_gradient)[0]
 
-def _move_back(dy:UOp, call:UOp) -> tuple[UOp|None, ...]:
-  return None, _move_rows(call.src[2].zeros_like(), dy, call.src[3], gather=call.src[0].arg.name != "gather"), None
+def _scatter_gradient(dy:UOp, call:UOp) -> tuple[UOp|None, ...]: return _move_back(dy, call, gather=True)
+def _gather_gradient(dy:UOp, call:UOp) -> tuple[UOp|None, ...]: return _move_back(dy, call, gather=False)
+
+def _move_back(dy:UOp, call:UOp, gather:bool) -> tuple[UOp|None, ...]:
+  _, x, rows = call.src[1:]
+  return None, _move_rows(x.zeros_like(), dy, rows, gather), None
 
 def segment_sum(values:Tensor, ids:Tensor, count:int, check:bool=True) -> Tensor:
   """Sums the rows of `values` by their sorted `ids` into `count` rows, in linear time. `check` reads the ids, so turn it off under TinyJit."""

@@ -1,12 +1,13 @@
 """Each recipe against an independent implementation."""
-import runpy, sys
+import contextlib, runpy, sys
 import numpy as np
 import pytest
 import torch
 from tinygrad import Tensor, TinyJit, nn
 from extra.recipes import hmm, kalman, mamba, recurrent, returns, segmented
 from extra.recipes.associativity import check_associative
-from test.scan_helpers import add, affine, compare, forced, gates, kernels, matmul, op_count, rotations, uniform
+from test.scan_helpers import add, affine, compare, gates, kernels, matmul, op_count, rotations, uniform
+from test.scan_lowerings import forced
 
 def close(got, want, tol=1e-4): np.testing.assert_allclose(got.numpy(), want, rtol=tol, atol=tol)
 
@@ -146,7 +147,7 @@ def test_returns_and_gae_reset_at_episode_ends(lowering):
       want_returns[t, env] = total = rewards[t, env] + .9 * total
       want_gae[t, env] = advantage = rewards[t, env] + .9 * following - values[t, env] + .9 * .8 * advantage
   assert np.isfinite(want_gae[:4]).all() and np.isinf(want_returns[4, 0])
-  with forced(lowering):
+  with contextlib.nullcontext() if lowering == "auto" else forced(lowering):
     close(returns.discounted_returns(Tensor(rewards), Tensor(dones), .9, 5), want_returns)
     close(returns.gae(Tensor(rewards), Tensor(values), Tensor(dones), .9, .8), want_gae)
 

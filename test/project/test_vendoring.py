@@ -1,17 +1,11 @@
 """Laying the tree down, exporting the patch, and each way to install. All of it happens in copies of the repository."""
-import hashlib, os, shutil, subprocess, sys, tarfile, zipfile
+import hashlib, shutil, tarfile, zipfile
 import pytest
 from extra import vendor
+from test.project.commands import commit_all, python, run
 
 ROOT, STOCK = vendor._ROOT, vendor._STOCK
 SCAN = "import tinygrad; print(tinygrad.Tensor([1, 2, 3]).associative_scan(lambda a, b: a * b).tolist(), tinygrad.__file__)"
-
-def run(*command, cwd, fails=False, **env):
-  env = {**{k: v for k, v in os.environ.items() if k != "PYTHONPATH"}, **env}
-  done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
-  assert (done.returncode != 0) == fails, done.stdout + done.stderr
-  return done.stdout + done.stderr if fails else done.stdout
-def python(*arguments, **kwargs): return run(sys.executable, *arguments, **kwargs)
 
 @pytest.fixture
 def clone(tmp_path):
@@ -19,8 +13,7 @@ def clone(tmp_path):
   for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
     (path := tmp_path / "tinygrad" / name).parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(ROOT / name, path)
-  for command in ["init", "-q"], ["add", "-A"], ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "copy"]:
-    run("git", *command, cwd=tmp_path / "tinygrad")
+  commit_all(tmp_path / "tinygrad")
   return tmp_path / "tinygrad"
 
 @pytest.fixture

@@ -1,9 +1,12 @@
-"""The CPU device runs a kernel's THREAD launches concurrently."""
-import os, subprocess, sys, threading
+"""The CPU device runs a kernel's THREAD launches concurrently, if they are independent."""
+import os, subprocess, sys, threading, time
 from unittest import mock
+import numpy as np
 import pytest
-from tinygrad import Context
+from tinygrad import Context, Device, Tensor, UOp, dtypes
+from tinygrad.runtime import ops_cpu
 from tinygrad.runtime.support import threads
+from tinygrad.uop.ops import KernelInfo
 
 def idents(count, concurrently, meet=1):
   """Which thread ran each launch. A launch waits until `meet` of them are running."""
@@ -27,6 +30,70 @@ def test_stays_on_the_calling_thread(cores, concurrently):
 def test_short_kernels_wake_no_thread_next_time(seconds, worth_it):
   with mock.patch.object(threads, "time", mock.Mock(perf_counter=iter([0, seconds]).__next__)):
     assert threads.launch(lambda _: None, 2, False) is worth_it
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
+def test_no_launch_outlives_its_call(error):
+  running, finished, caller = threading.Event(), [], threading.get_ident()
+  def run(tid):
+    if threading.get_ident() == caller:
+      assert running.wait(30)
+      raise error
+    running.set()
+    time.sleep(.05)
+    finished.append(tid)
+  with Context(NUM_CPU_THREADS=2), pytest.raises(error): threads.launch(run, 1000, True)
+  count = len(finished)
+  time.sleep(.15)
+  assert 0 < count == len(finished) < 999
+
+def test_error_in_a_helper_is_raised():
+  barrier, caller = threading.Barrier(2, timeout=30), threading.get_ident()
+  def run(_):
+    barrier.wait()
+    if threading.get_ident() != caller: raise ValueError("in a helper")
+  with Context(NUM_CPU_THREADS=2), pytest.raises(ValueError, match="in a helper"): threads.launch(run, 2, True)
+
+@pytest.mark.skipif(not Device.default.renderer.has_threads, reason="needs CPU threads")
+class TestIndependence:
+  a = np.arange(2**21, dtype=np.int32).reshape(-1, 1024)
+
+  def overlaps(self, *outs):
+    """Whether the last kernel, which must have several launches, lets them overlap."""
+    def launch(*args): return threads.launch(*args) or True
+    with Context(NUM_CPU_THREADS=2), mock.patch.object(ops_cpu, "launch", side_effect=launch) as spy: Tensor.realize(*outs)
+    _, count, overlap = spy.call_args.args
+    assert count > 1
+    return overlap
+
+  @pytest.mark.parametrize("program", [lambda x: x + 1, lambda x: x.assign(x * 2), lambda x: x.T.contiguous(), lambda x: x[:1024] @ x[1024:],
+                                       lambda x: x.sum(1), lambda x: x - x[-1]])
+  def test_independent_launches_overlap(self, program): assert self.overlaps(program(Tensor(self.a.copy()).realize()))
+
+  def test_subtract_own_row(self):
+    x = Tensor(self.a.copy()).realize()
+    x -= x[-1]
+    assert not self.overlaps(x)
+    np.testing.assert_array_equal(x.numpy(), self.a - self.a[-1])
+
+  def test_shift_in_place(self):
+    x, row = Tensor(self.a.copy()).realize(), Tensor(self.a[:1].copy()).realize()
+    assert not self.overlaps(x.assign(x[1:].cat(row)))
+    np.testing.assert_array_equal(x.numpy(), np.roll(self.a, -1, 0))
+
+  def test_views_of_one_buffer(self):
+    def kernel(out, x):
+      i = UOp.range(out.shape[0], 0)
+      return out[i].store(x[i]).end(i).sink(arg=KernelInfo())
+    x = Tensor(self.a.flatten()).realize()
+    front, back = x[:-1024].contiguous(), x[1024:].contiguous()
+    assert not self.overlaps(front.custom_kernel(back, fxn=kernel)[0])
+
+  @pytest.mark.parametrize("accumulate", [False, True])
+  def test_store_at_an_index_from_the_data(self, accumulate):
+    def kernel(out, ids):
+      slot = ids[i := UOp.range(ids.shape[0], 0)].cast(i.dtype) % 7
+      return out[slot].store(out[slot] + 1 if accumulate else i.cast(dtypes.int)).end(i).sink(arg=KernelInfo())
+    assert not self.overlaps(Tensor.zeros(7, dtype=dtypes.int).realize().custom_kernel(Tensor(self.a.flatten()).realize(), fxn=kernel)[0])
 
 def python(code, **env):
   prelude = """

@@ -3,7 +3,7 @@ import collections, pickle
 import numpy as np
 import pytest
 from tinygrad import Tensor, Variable, dtypes
-from test.scan_helpers import add, affine, forced, lowerings, matmul, rotations
+from test.scan_helpers import add, affine, matmul, rotations, supports
 
 scan = Tensor.associative_scan
 Pair = collections.namedtuple("Pair", "a b")
@@ -26,17 +26,35 @@ class TestStructure:
   @pytest.mark.parametrize("dtype", [dtypes.int8, dtypes.uint8, dtypes.int64, dtypes.bool, dtypes.half, dtypes.bfloat16, dtypes.fp8e4m3,
                                      dtypes.double])
   def test_dtype_is_kept(self, dtype):
+    if dtype == dtypes.double and not supports(dtype): pytest.skip("needs float64")
     seen = set()
     y = Tensor([1, 0, 1]).cast(dtype).associative_scan(lambda a, b: seen.add(a.dtype) or a + b)
     assert (y.dtype, y.tolist()) == (dtype, [1, 1, 1 if dtype == dtypes.bool else 2])
     assert seen == {dtypes.float32 if dtypes.is_float(dtype) and dtype != dtypes.double else dtype}
 
-  @pytest.mark.parametrize("lowering", lowerings())
+  @pytest.mark.parametrize("fn", [add, matmul])
   @pytest.mark.parametrize("n", [0, 1, 2, 3, 6])
-  def test_fn_gets_a_batch_with_the_axis_in_place(self, lowering, n):
+  def test_fn_gets_a_batch_with_the_axis_in_place(self, fn, n):
     shapes = []
-    with forced(lowering): y = Tensor.empty(4, n, 5).associative_scan(lambda a, b: shapes.extend([a.shape, b.shape]) or a + b, 1)
-    assert y.shape == (4, n, 5) and shapes and all(s[0] == 4 and s[1] >= 1 and s[2:] == (5,) for s in shapes)
+    y = Tensor.empty(4, n, 5, 5).associative_scan(lambda a, b: shapes.extend([a.shape, b.shape]) or fn(a, b).clone(), 1)
+    assert y.shape == (4, n, 5, 5) and shapes and all(s[0] == 4 and s[1] >= 1 and s[2:] == (5, 5) for s in shapes)
+
+  @pytest.mark.parametrize("shape", [(), (1, 3)])
+  def test_one_element_is_a_new_tensor(self, shape):
+    x = Tensor.ones(shape).contiguous().realize()
+    y = x.associative_scan(add)
+    (y.sum() + 2 * x.sum()).backward()
+    assert (y.grad.mean().item(), x.grad.mean().item()) == (1, 3)
+    y.realize()
+    y += 1
+    assert (y.realize().mean().item(), x.mean().item()) == (2, 1)
+
+  def test_in_place_operator_on_an_operand(self):
+    def fn(a, b):
+      a += b
+      return a
+    x = Tensor([1., 2, 3, 4]).realize()
+    assert (x.associative_scan(fn).tolist(), x.tolist()) == ([1, 3, 6, 10], [1, 2, 3, 4])
 
   def test_lazy_and_on_the_same_device(self):
     y = Tensor([1., 2], device="PYTHON").associative_scan(add)
@@ -107,8 +125,6 @@ class TestErrors:
       scan((self.x, self.x), lambda l, r: (l[0], l[1] < r[1]))
   def test_fn_returns_no_tensor(self):
     with pytest.raises(TypeError, match="result must be a Tensor, got NoneType"): scan(self.x, lambda a, b: None)
-
-@pytest.mark.parametrize("op", ["cummax", "cummin"])
-def test_indices_that_would_wrap_raise(op):
-  assert getattr(Tensor.empty(2**31), op)()[1].dtype == dtypes.int32
-  with pytest.raises(OverflowError, match="int32"): getattr(Tensor.empty(2**31 + 1), op)()
+  @pytest.mark.parametrize("read", [lambda a: a.sum().item(), Tensor.realize, Tensor.tolist])
+  def test_fn_reads_an_operand(self, read):
+    with pytest.raises(IndexError, match="must not realize its operands or read"): scan(self.x, lambda a, b: [read(a * self.m.sum()), b][1])

@@ -30,12 +30,18 @@ def test_many_lanes_take_a_work_item_each():
   (call,) = programs(Tensor.associative_scan((empty(100, 2**15), empty(100, 2**15)), affine)[1])
   assert work_items(call.src[0]) == 2**15 and not has_barrier(call.src[0])
 
-@pytest.mark.parametrize("op", ["cummax", "logcumsumexp"])
-def test_forward_and_backward_build(op):
-  y = y[0] if isinstance(y := getattr(x := empty(2**20), op)(0), tuple) else y
+@pytest.mark.parametrize("fn", [Tensor.maximum, Tensor.logaddexp])
+def test_forward_and_backward_build(fn):
+  y = (x := empty(2**20)).associative_scan(fn)
   assert len(programs(y, *y.gradient(x, gradient=empty(2**20)))) <= 7
 
-def test_variable_length_builds(): assert len(programs(empty(2**20)[:Variable("n", 1, 2**20).bind(9)].cumsum())) == 3
+def test_variable_length_builds():
+  assert len(programs(empty(2**20)[:Variable("n", 1, 2**20).bind(9)].associative_scan(add))) == 3
+
+def test_any_number_of_lanes_fits_the_grid():
+  (call,) = programs(empty(3000, 3000, 5).associative_scan(add, 2))
+  assert max(call.src[0].arg.global_size) <= 65535 and work_items(call.src[0]) >= 3000**2
+
 def test_tree_builds(): assert len(programs(empty(4, 2, 2).associative_scan(matmul))) > 1
 
 def test_no_kernel_passes_the_buffer_limit():

@@ -3,25 +3,17 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from tinygrad import Context, Device, Tensor, TinyJit, Variable, function
+from tinygrad import GlobalCounters, Tensor, TinyJit, Variable, function
 from tinygrad.codegen import to_program_cache
-from tinygrad.helpers import GlobalCounters
 from tinygrad.schedule import schedule_cache
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, affine, assert_close, compare, forced, gates, leaves, lowerings, matmul, rotations, sequential, to_torch, uniform
+from test.scan_helpers import CUMULATIVE, PROGRAMS, add, affine, assert_close, compare, devices, gates, leaves, rotations
+from test.scan_helpers import sequential, to_torch, uniform
+from test.scan_lowerings import forced, lowerings
 
 scan = Tensor.associative_scan
-def close(got, want): np.testing.assert_allclose(got.numpy(), want, rtol=1e-4, atol=1e-4)
 
-PROGRAMS = {
-  "cumsum": lambda _, x: x.cumsum(0),
-  "cumprod": lambda _, x: x.cumprod(0),
-  "cummax": lambda _, x: tuple(x.cummax(0)),
-  "cummin": lambda _, x: tuple(x.cummin(0)),
-  "logcumsumexp": lambda _, x: x.logcumsumexp(0),
-  "affine": lambda scan, x: scan((x / 2, x), affine, 0, True, initial=(1, 3))[1],
-  "matmul": lambda scan, x: scan(x, matmul, 0, True),
-}
+def close(got, want): np.testing.assert_allclose(got.numpy(), want, rtol=1e-4, atol=1e-4)
 
 class TestJit:
   @pytest.mark.parametrize("name", ["cumsum", "affine", "matmul"])
@@ -40,7 +32,7 @@ class TestJit:
       want = (want + torch.autograd.grad(total, want)[0] / 1000).detach().requires_grad_()
     assert_close(w, want)
 
-  @pytest.mark.parametrize("program", [*PROGRAMS.values(), lambda _, x: x.masked_select(x > 0)])
+  @pytest.mark.parametrize("program", PROGRAMS.values())
   def test_repeated_call_schedules_and_compiles_nothing(self, program):
     graphs, sizes = [], set()
     for _ in range(3):
@@ -60,9 +52,6 @@ class TestJit:
     def program(s, x, w): return s(x, lambda a, b: a + b + w * a * b)
     compare(lambda s, x, w: function(lambda x, w: program(s, x, w))(x, w), uniform(600) / 9, uniform(1), reference=program)
   def test_function_as_fn(self): compare(lambda s, x: s(x, function(add)), uniform(5), reference=lambda s, x: s(x, add))
-  def test_function_with_masked_select(self):
-    select = function(lambda x: x.masked_select(x > 0, size=9))
-    compare(lambda _, x: select(x) + select(-x), uniform(600), reference=lambda _, x: x[x > 0][:9] - x[x < 0][:9])
 
 class TestAssign:
   @pytest.mark.parametrize("n", [9, 1000, 2**22])
@@ -110,11 +99,11 @@ class TestVariable:
   def test_scan_axis(self, name): self.check(PROGRAMS[name], rotations(300, 2), 0, [5, 9, 1, 300, 257])
   @pytest.mark.parametrize("name", PROGRAMS)
   def test_other_axis(self, name): self.check(PROGRAMS[name], rotations(3 if name == "matmul" else 70, 19, 2), 1, [5, 9, 1, 19])
-  @pytest.mark.parametrize("lowering", lowerings())
-  @pytest.mark.parametrize("name", ["cumsum", "affine"])
+  @pytest.mark.parametrize("name,lowering", [(name, lowering) for name, body in [("cumsum", "lone"), ("affine", "pointwise")]
+                                             for lowering in lowerings(body) if lowering != "unrolled"])
   def test_every_lowering(self, name, lowering):
-    with forced(lowering): self.check(PROGRAMS[name], uniform(9 if lowering == "tree" else 20, 3), 0, [5, 9, 1, 2, 6, 7])
-  @pytest.mark.parametrize("lowering", ["tiled", "chunked"])
+    with forced(lowering): self.check(PROGRAMS[name], uniform(9 if lowering in ("batched", "tree") else 20, 3), 0, [5, 9, 1, 2, 6, 7])
+  @pytest.mark.parametrize("lowering", [name for name in ("tiled", "chunked") if name in lowerings()])
   def test_innermost_axis(self, lowering):
     with forced(lowering): self.check(PROGRAMS["affine"], uniform(9, 21), 1, [5, 9, 1, 21])
   def test_chunks(self): self.check(PROGRAMS["cumsum"], uniform(2**19), 0, [5, 9, 1, 2**19, 513, 70001])
@@ -136,12 +125,11 @@ class TestVariable:
       return GlobalCounters.global_ops
     assert ops(2**14) * 30 < ops(2**20)
 
-def devices(count): return tuple(f"{Device.DEFAULT}:{i+1}" for i in range(count))
 def bytes_copied(*outs):
   return sum(c.src[1].nbytes() for c in Tensor.linear_with_vars(*outs)[0].src if c.src[0].op is Ops.COPY)
 
 class TestSharded:
-  @pytest.mark.parametrize("name", PROGRAMS)
+  @pytest.mark.parametrize("name", CUMULATIVE)
   @pytest.mark.parametrize("count,axis", [(2, 0), (4, 0), (2, 1), (4, 1)])
   def test_values_and_gradients(self, name, count, axis):
     compare(PROGRAMS[name], rotations(8 if axis == 0 else 3, 4, 2), place=lambda t: t.shard(devices(count), axis))
@@ -168,7 +156,6 @@ class TestSharded:
 
   def test_replicated_leaf(self):
     compare(lambda scan, a, b: scan((a, b), affine), gates(9, 1), uniform(9, 4), place=lambda t: t.shard(devices(2), 1 if t.shape[1] == 4 else None))
-  def test_masked_select(self): compare(lambda _, x: x.masked_select(x > 0), uniform(20, 30), place=lambda t: t.shard(devices(2), 0))
 
   def test_cumsum_is_monotone(self):
     x = uniform(4000, low=0) * (np.arange(4000) % 1000 > 0)
@@ -186,13 +173,3 @@ class TestSharded:
     assert copied(4096, 1) == 0
     # every device sends every other one a table with a row of carries per device: for at most two leaves, forward and backward
     assert 0 < copied(4096, 0) == copied(65536, 0) <= count * (count-1) * (count * 8 * 4) * 2 * 2
-
-class TestBufferLimit:
-  def test_more_leaves_than_arguments(self):
-    xs = [uniform(3, seed=i) for i in range(40)]
-    compare(lambda scan, *xs: scan(xs, lambda l, r: tuple(a + b for a, b in zip(l, r))), *xs, order=0)
-  def test_low_limit(self):
-    with Context(MAX_KERNEL_BUFFERS=4, SCACHE=0): compare(lambda scan, a, b, c: scan((a * c, b + c), affine), gates(5), uniform(5), gates(5))
-  def test_producer_of_many_buffers(self):
-    xs = [Tensor.full((1000,), i).realize() for i in range(70)]
-    close(sum(xs).cumsum(), np.arange(1, 1001) * sum(range(70)))

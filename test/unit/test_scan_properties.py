@@ -2,14 +2,17 @@
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
-from tinygrad.helpers import getenv
-from test.scan_helpers import add, affine, compare, forced, leaves, lowerings, matmul, mul, segmented, where
+from tinygrad import dtypes, getenv
+from test.scan_helpers import add, affine, compare, leaves, matmul, mul, segmented, supports, where
+from test.scan_lowerings import forced, lowerings
 
 def keep_first_max(l, r): return where(l < r, r, l)
 def last_nonzero(l, r): return where(r != 0, r, l)
 
 # each operator with the kinds of its leaves: n is the drawn dtype, b is bool, m is a 2x2 matrix of the drawn dtype
-OPERATORS = [(add, "n"), (mul, "n"), (keep_first_max, "n"), (last_nonzero, "n"), (affine, "nn"), (segmented, "bn"), (matmul, "m")]
+OPERATORS = {"lone": [(add, "n"), (mul, "n")], "slices": [(matmul, "m")],
+             "pointwise": [(keep_first_max, "n"), (last_nonzero, "n"), (affine, "nn"), (segmented, "bn")]}
+DTYPES = [np.float32, np.int32, np.int64] + [np.float64] * supports(dtypes.double)
 STRUCTURES = {
   "tuple": (tuple, list),
   "dict": (lambda xs: {str(i): x for i, x in reversed(list(enumerate(xs)))}, lambda d: [d[k] for k in sorted(d)]),
@@ -23,15 +26,16 @@ VIEWS = {
   "transposed": (lambda a: a.swapaxes(0, -1), lambda t: t.transpose(0, -1)),
 }
 
-@pytest.mark.parametrize("lowering", lowerings())
+@pytest.mark.parametrize("lowering", lowerings("lone"))
 @settings(max_examples=getenv("EXAMPLES", 10), derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_agrees_with_a_loop(lowering, data):
   def pick(*options): return data.draw(st.sampled_from(options))
-  (op, kinds), (pack, unpack), (store, view) = pick(*OPERATORS), pick(*STRUCTURES.values()), pick(*VIEWS.values())
+  op, kinds = pick(*[operator for body, some in OPERATORS.items() if lowering in lowerings(body) for operator in some])
+  (pack, unpack), (store, view) = pick(*STRUCTURES.values()), pick(*VIEWS.values())
   shape = data.draw(st.lists(st.sampled_from([3, 1, 2, 9]), max_size=2))
-  shape.insert(axis := data.draw(st.integers(0, len(shape))), pick(5, 2, 1, 3, *([] if lowering == "tree" else [13, 8, 19, 24])))
-  dtype, reverse, start = pick(np.float32, np.int32, np.float64, np.int64), pick(False, True), pick(None, "initial", "exclusive")
+  shape.insert(axis := data.draw(st.integers(0, len(shape))), pick(5, 2, 3, *([] if lowering in ("batched", "tree") else [13, 8, 19, 24])))
+  dtype, reverse, start = pick(*DTYPES), pick(False, True), pick(None, "initial", "exclusive")
   rng = np.random.default_rng(data.draw(st.integers(0, 99)))
   def draw(kind, shape):
     if kind == "b": return np.asarray(rng.random(shape) < .3)

@@ -1,37 +1,81 @@
+# The gradient that reaches a result is its own, plus the next result's pulled back through the body. That is a scan the other way.
+from typing import NamedTuple, Sequence
+from tinygrad.uop.axis import delay, is_head
 from tinygrad.uop.ops import Ops, UOp
-from tinygrad.uop.scan import apply, carried, delay, is_head, is_lone, operands, pair, recurrence
+from tinygrad.uop.scan import Body, ScanInfo, is_const, params
 
-def scan_gradient(ctx:UOp, scan:UOp) -> tuple[UOp|None, ...]:
-  """The gradient that reaches a result is its own, plus the next result's pulled back through the body: a scan the other way."""
+class Step(NamedTuple):
+  carry: Sequence[UOp]
+  inputs: Sequence[UOp]
+
+def times(body:Body, a:UOp, b:UOp) -> UOp:
+  """A product in the gradient of `body`. If that selects, or is a cumprod, zero beats NaN and infinity: what has no gradient adds none."""
+  selects = any(y.op_in_backward_slice_with_self(Ops.WHERE, Ops.MAX) for y in body.results)
+  if not (body.pointwise and (selects or body.is_lone(Ops.MUL))) or is_const(a) or is_const(b): return a * b
+  # only a NaN is replaced, which keeps the derivative at zero
+  return ((a * b).isnan() & (a.eq(0) | b.eq(0))).where(0, a * b)
+
+def pull_back(body:Body, step:Step, seeds:dict[int, UOp]) -> Step:
+  """The gradient of each operand of `step`, given those of some of its results."""
   from tinygrad.mixin.gradient import compute_gradient
-  (body, axis, reverse), xs, pointwise = scan.arg, scan.src, scan.arg[0].src[0].shape == ()
-  if is_lone(body, Ops.ADD): return tuple(recurrence(ctx.src, body.src, axis, not reverse))
-  live = [i for i in carried(body, [i for i,g in enumerate(ctx.src) if g.op is not Ops.NOOP]) if xs[i].is_floating_point()]
-  dys = [xs[i].const_like(0) if ctx.src[i].op is Ops.NOOP else ctx.src[i] for i in live]
+  results, operands = [body.results[i] for i in seeds], body.carry + body.inputs
+  seeded = dict.fromkeys(seed_params:=params("seed", results))
+  found = compute_gradient(UOp.maketuple(*results), UOp.maketuple(*seed_params), {p for p in operands if p.is_floating_point()})
+  grads = UOp.maketuple(*[found.get(p, p.const_like(0)) for p in operands])
 
-  # pull maps a step's operands, and the gradients of its live results, to the gradients of those operands
-  args, outs = operands([*xs, *dys], axis, pointwise), UOp.maketuple(*[body.src[i] for i in live])
-  grads = compute_gradient(outs, UOp.maketuple(*args[2*len(xs)::2]), {p for p in args if p.is_floating_point()})
-  def pull(step:list[UOp], seeds:list[UOp]) -> list[UOp]:
-    return apply(UOp.maketuple(*[grads.get(p, p.const_like(0)) for p in args[:2*len(xs)]]), step + pair(seeds, seeds))
-  # the head has no step. detaching it keeps a NaN derivative there out of higher orders
-  steps = [is_head(u, axis, reverse).where(u.detach(), u) for u in pair([delay(scan.gettuple(i), axis, reverse) for i in range(len(xs))], xs)]
+  values = dict(zip(operands + seed_params, (*step.carry, *step.inputs, *seeds.values())))
+  for u in grads.toposort(lambda u: u not in values):
+    if any(s in seeded for s in u.src): seeded[u] = None
+    srcs = tuple(values[s] for s in u.src)
+    values[u] = times(body, *srcs) if u.op is Ops.MUL and u in seeded else u.replace(src=srcs)
+  return Step(values[grads].src[:len(body.carry)], values[grads].src[len(body.carry):])
 
-  if pointwise:
-    # a step is an offset and a sparse Jacobian, and in that form steps compose, so this scan can be split like any other
-    links = [(j, i) for i in live for j in carried(body, [i]) if j in live]
-    columns = {i: pull(steps, [UOp.const(float(i == j), xs[j].dtype) for j in live]) for i in live}
-    srcs = dys + [delay(columns[i][2*j].expand(xs[0].shape), axis, not reverse) for j,i in links]
-    later, here = (dict(zip([*live, *links], operands(srcs, axis, pointwise)[side::2])) for side in (0, 1))
-    adjoint = [here[j].usum([here[j, i] * later[i].cast(xs[j].dtype) for i in live if (j, i) in here]) for j in live]
-    adjoint += [UOp.usum(*[here[j, m] * later[m, i].cast(xs[j].dtype) for m in live if (j, m) in here and (m, i) in here]) for j,i in links]
-  else:
-    ps = operands(srcs:=dys + [delay(u, axis, not reverse) for u in steps], axis, pointwise)
-    adjoint = [dy + pull(ps[2*len(live)+1::2], ps[:2*len(live):2])[2*i] for i,dy in zip(live, ps[1::2])] + ps[2*len(live)+1::2]
-  reached = dict(zip(live, recurrence(srcs, adjoint, axis, not reverse)))
+def all_steps(scan:UOp) -> Step:
+  """The operands of every step. The head has no step, and is detached to keep a NaN derivative there out of higher orders."""
+  axis, reverse = scan.arg.axis, scan.arg.reverse
+  def past_head(x:UOp) -> UOp: return is_head(x, axis, reverse).where(x.detach(), x)
+  return Step([past_head(delay(y, axis, reverse)) for y in scan.arg(*scan.src)], [past_head(x) for x in scan.src])
 
-  # the head is its own result, and every other input gets its share of its step. for slices, a scan that carries nothing does the mapping
-  ps = operands(heads:=[reached.get(i, x.const_like(0)) for i,x in enumerate(xs)] + steps, axis, pointwise)[1::2]
-  if pointwise: dxs = [is_head(h, axis, reverse).where(h, g) for h,g in zip(heads, pull(steps, list(reached.values()))[1::2])]
-  else: dxs = recurrence(heads, pull(ps[len(xs):], [ps[i] for i in live])[1::2] + ps[len(xs):], axis, reverse)
-  return tuple(dx if x.is_floating_point() else None for dx,x in zip(dxs, xs))
+def live_seeds(ctx:UOp, scan:UOp) -> dict[int, UOp]:
+  """The gradient of each float leaf that a gradient reaches, or zero if one only reaches it through the carry."""
+  given = {i: g for i,g in enumerate(ctx.src) if g.op is not Ops.NOOP}
+  live = {i: scan.src[i] for i in scan.arg.body.carried(given) if scan.src[i].is_floating_point()}
+  return {i: given.get(i, x.const_like(0)).cast(x.dtype) for i,x in live.items()}
+
+def pointwise_gradient(ctx:UOp, scan:UOp) -> tuple[UOp|None, ...]:
+  body, axis, reverse = scan.arg.body, scan.arg.axis, scan.arg.reverse
+  if body.is_lone(Ops.ADD): return tuple(ScanInfo(body, axis, not reverse)(ctx.src[0].cast(scan.src[0].dtype)))
+  if not (seeds:=live_seeds(ctx, scan)): return (None,) * len(scan.src)
+  steps = all_steps(scan)
+  reached = _reach(scan, steps, seeds)
+  # the head is its own result, and every other input gets its share of its step
+  shares = pull_back(body, steps, reached).inputs
+  return tuple(is_head(x, axis, reverse).where(reached.get(i, 0), shares[i]) if x.is_floating_point() else None for i,x in enumerate(scan.src))
+
+class _Affine(NamedTuple):
+  """Maps the gradients g of the next results to those of these: offset[j] + the sum of slope[j,i] * g[i]."""
+  offset: dict[int, UOp]
+  slope: dict[tuple[int, int], UOp]  # sparse
+
+  def leaves(self) -> list[UOp]: return [*self.offset.values(), *self.slope.values()]
+  def like(self, leaves:Sequence[UOp]) -> '_Affine':
+    return _Affine(dict(zip(self.offset, leaves)), dict(zip(self.slope, leaves[len(self.offset):])))
+
+  def after(self, later:'_Affine', body:Body) -> '_Affine':
+    def row_times(j:int, column:dict[int, UOp]) -> list[UOp]:
+      return [times(body, self.slope[j, i], g.cast(self.offset[j].dtype)) for i,g in column.items() if (j, i) in self.slope]
+    offset = {j: g.usum(row_times(j, later.offset)) for j,g in self.offset.items()}
+    slope = {(j, i): UOp.usum(*row_times(j, {m: s for (m,k),s in later.slope.items() if k == i})) for j,i in self.slope}
+    return _Affine(offset, slope)
+
+def _reach(scan:UOp, steps:Step, seeds:dict[int, UOp]) -> dict[int, UOp]:
+  """The whole gradient of each result. Affine maps compose, so this scan is associative too, and is lowered like any other."""
+  body, axis, backward = scan.arg.body, scan.arg.axis, not scan.arg.reverse
+  slope: dict[tuple[int, int], UOp] = {}
+  for i,seed in seeds.items():
+    column = pull_back(body, steps, {i: UOp.const(1.0, seed.dtype)}).carry
+    slope |= {(j, i): delay(column[j].expand(seed.shape), axis, backward) for j in body.carried([i]) if j in seeds}
+  maps = _Affine(seeds, slope)
+  later, here = params("carry", maps.leaves(), scalar=True), params("input", maps.leaves(), scalar=True)
+  compose = Body(later, here, tuple(maps.like(here).after(maps.like(later), body).leaves()))
+  return maps.like(ScanInfo(compose, axis, backward)(*maps.leaves())).offset

@@ -1,0 +1,121 @@
+"""The ordered patches that the change reaches a reviewer in. Their edits of upstream's files are in _edits.py, under the same names."""
+import inspect
+from typing import NamedTuple
+from extra._edits import Edit
+from extra._unhooks import UNHOOKS
+
+class Patch(NamedTuple):
+  name: str
+  message: str
+  files: tuple[str, ...] = ()            # under tinygrad/
+  tests: tuple[str, ...] = ()
+  value_tests: tuple[str, ...] = ()      # these go to upstream's test/backend, which its CI runs on every back end
+  upstream_tests: tuple[Edit, ...] = ()  # applied if the checkout has them
+  budget: int = 0                        # the most lines that the stack may have added up to here
+  alone: bool = False                    # applies to stock by itself
+
+  @property
+  def unhook(self) -> tuple[Edit, ...]: return UNHOOKS.get(self.name, ())
+
+  def commit_message(self) -> str:
+    note = "" if self.budget or self.alone else "\n\nThe cap on lines in tinygrad/ has to rise for this."
+    return inspect.cleandoc(self.message) + note + "\n\nAn AI model wrote this patch."
+
+def _unit(*names:str) -> tuple[str, ...]: return tuple(f"test/unit/test_{name}.py" for name in names)
+def _scheduler(*names:str) -> tuple[str, ...]: return tuple(f"schedule/scan/{name}.py" for name in names)
+
+STACK = [
+  Patch("tree", """add Tensor.associative_scan
+
+    An odd/even tree of ordinary ops scans any associative function of nested
+    tensors in 2n combines, on any device, and autograd gives its gradient.
+    Long cumprods and integer cumsums go through it. A float cumsum does not,
+    since multinomial needs a sum that never falls.""",
+        ("uop/axis.py", "uop/scan_tree.py", "mixin/nested.py", "mixin/scan.py", "mixin/scan_operands.py", "mixin/scan_graph.py"),
+        ("test/scan_helpers.py", "test/scan_cases.py"), ("test/test_ops.py", *_unit("scan_api")), budget=200),
+  Patch("loop", """run a pointwise scan as one loop on a CPU
+
+    Ops.SCAN holds the traced function, and the scheduler lowers it to one
+    kernel in place of the tree's 3*log2(n). Its gradient is another SCAN.""",
+        ("uop/scan.py", "mixin/scan_trace.py", "mixin/scan_gradient.py",
+         *_scheduler("__init__", "graph", "builder", "serial", "arguments")), _unit("scan_loop"), budget=412),
+
+  Patch("threads", """overlap a CPU kernel's launches when they are independent
+
+    THREAD launches ran one after another. They now share a pool, if no launch
+    touches an element that another one writes and no output aliases an input.""",
+        ("codegen/independence.py", "runtime/support/threads.py"), _unit("cpu_threads"), alone=True),
+  Patch("sharded-copy", """gather a copied view of a sharded buffer
+
+    The COPY was turned into the view itself, so each device kept only its shard.""", tests=_unit("sharded_copy"), alone=True),
+  Patch("assigned-view", """copy a contiguous slice of a buffer that is being assigned
+
+    As a view it became a separate argument, and the scheduler could not see
+    that x[1:] = x[:-1].contiguous() reads what it writes.""", tests=_unit("assigned_view"), alone=True),
+  Patch("device-num", """bind _device_num for a kernel that went through instruction selection
+
+    On CPU:X86 a sharded kernel with many arguments raised "unbound Variable".""", tests=_unit("device_num"), alone=True),
+  Patch("variable-order", """declare a kernel's variables after its buffers
+
+    If codegen dropped a buffer, a variable could land among the others, while
+    the runtime passes variables last.""", tests=_unit("variable_order"), alone=True),
+  Patch("grid", """round up a launch whose length has no factors that fit the grid
+
+    On WebGPU, an elementwise op on 65,537 elements raised "cannot limit dim".""", ("codegen/grid.py",), value_tests=_unit("grid"), alone=True),
+  Patch("schedule-settings", """key the schedule cache by the settings that a schedule depends on
+
+    MAX_KERNEL_BUFFERS had no effect on a graph that was scheduled before. The
+    plan of a scan also reads the thread count, the target and VALIDATE_WITH_CPU.""", tests=_unit("schedule_settings"), alone=True),
+  Patch("stack-probes", """probe large stack frames in clang's x86 kernels
+
+    Windows faults on a frame that skips its 4 KB guard page.""", tests=_unit("stack_probes"), alone=True),
+
+  Patch("fusion", """compute a scan's input inside its kernel
+
+    Views and elementwise ops are read through, so a Mamba layer never stores
+    its gates. The loop now also takes leaves that broadcast, have a Variable
+    size or are sharded on another axis, and tensors that the function captures.""",
+        ("mixin/scan_pointwise.py", "schedule/multi_scan.py", *_scheduler("reader", "plan", "hazards")), _unit("scan_fusion")),
+  Patch("tiles", """scan tiles of lanes, and chunks of long ones
+
+    Tiles vectorize, hide the latency of the carry and go to threads. An axis
+    with too few lanes for that is reduced in chunks and then rescanned.""",
+        _scheduler("kernels", "lanes", "tiles", "turn", "carry", "loop", "chunks"), _unit("scan_tiles")),
+  Patch("epilogues", """run the elementwise ops and the store after a scan in its kernel
+
+    This saves a pass over the result, and its buffer.""", _scheduler("epilogues"), _unit("scan_epilogues")),
+  Patch("gpu", """run scan kernels on GPUs
+
+    A work item takes a lane. With few lanes, a workgroup shares one, and scans
+    it in local memory. No element is stored twice.""", _scheduler("gpu"), _unit("scan_compile")),
+  Patch("inline", """keep short and constant scans as ordinary ops
+
+    They fuse and fold as _cumalu does, so a short axis that is then reduced
+    takes no buffer. Other deviceless scans run on the device that uses them.""", _scheduler("inline", "placement"), _unit("scan_inline")),
+  Patch("slices", """loop over small matrices on a CPU
+
+    A body that is not pointwise runs as one serial kernel if a step fits in the
+    cache. The scheduler picks that or the tree, for the gradient too.""",
+        ("mixin/scan_slices.py", *_scheduler("batch", "slices")), _unit("scan_slices")),
+  Patch("sharded", """scan along a sharded axis
+
+    Each device scans its part, and only the totals of the parts are copied.""", ("mixin/scan_sharded.py",), value_tests=_unit("scan_sharded")),
+  Patch("cumulative", """route every cumulative op through associative_scan
+
+    cummax, cummin and logcumsumexp go from quadratic time to linear. A float
+    sum is kept in blocks, so it is accurate and never falls.""",
+        ("mixin/cumulative.py", *_scheduler("sums")), ("test/scan_lowerings.py", *_unit("cumulative_schedule", "cumulative_long")),
+        _unit("cumulative", "scan_lowerings", "scan_properties", "scan_contexts"),
+        upstream_tests=(Edit("../test/null/test_schedule.py", "TestSchedule.test_simplify_padded_const", "Constant 3", "swap", "1"),
+                        Edit("../test/null/test_schedule.py", "TestSchedule.test_logcumsumexp_backward", "Constant 3", "swap", "2"))),
+  Patch("compact", """make masked_select and nonzero linear
+
+    A cumsum of the mask gives each kept element its slot, and one kernel moves it.""",
+        ("mixin/compact.py",), value_tests=_unit("compact", "scan_backends")),
+  Patch("overlap", """let the launches of scan kernels overlap
+
+    Their tiles overlap and their slots come from data, so codegen cannot prove
+    what they promise: that no launch depends on another.""", tests=_unit("scan_threads")),
+]
+
+PARTS = {patch.name: [patch] for patch in STACK if patch.alone} | {"scan": [patch for patch in STACK if patch.name not in ("threads", "overlap")]}

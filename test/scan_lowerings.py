@@ -1,0 +1,60 @@
+"""Sends scans to one lowering, and checks that they went there."""
+import contextlib
+from unittest import mock
+from tinygrad import Context
+from tinygrad.helpers import all_int
+from tinygrad.mixin import scan_trace
+from tinygrad.schedule.scan import batch, chunks, inline, kernels, loop, plan as plans
+from tinygrad.schedule.scan.plan import Plan
+from tinygrad.uop.ops import Ops
+from test.scan_helpers import has_local
+
+# the sizes are tiny so that short inputs cross every tile, turn, block and chunk
+PLANS = {
+  "loop": Plan(),
+  "tiled": Plan(block=6, rows=2, turn=3, width=8, workers=2),
+  "chunked": Plan(chunk=6, block=6, rows=2, turn=3, width=8, workers=2),
+  "workgroup": Plan(block=8, turn=4, group=True),
+  "chunked workgroup": Plan(chunk=8, block=8, turn=4, group=True),
+}
+
+def lowerings(body="pointwise"):
+  """Those that take a body that is a "lone" add or mul, any "pointwise" one, or one on "slices"."""
+  general = ["batched", "tree"] if has_local() else ["slices", "batched", "tree"]
+  if body == "slices": return general
+  loops = ["loop", "chunked", "workgroup", "chunked workgroup"] if has_local() else ["loop", "tiled", "chunked"]
+  return ["pooled"] * (body == "lone") + ["unrolled", *loops, *general]
+
+def fitted(plan, scan, ren):
+  """Keeps to what every plan must."""
+  x = scan.src[0]
+  if not (scan.arg.body.is_lone(Ops.ADD) and x.is_floating_point()): plan = plan._replace(block=0)
+  if ren.has_local: plan = plan._replace(rows=1, width=1, grid=True, once=True)
+  elif not ren.has_threads: plan = plan._replace(workers=1)
+  # the length is a number if steps are unrolled, and the shortest chunk holds a whole turn
+  n = x.shape[scan.arg.axis]
+  return plan if plan.group or (isinstance(n, int) and not 0 < n % (plan.chunk or n+1) < plan.turn) else plan._replace(turn=1)
+
+# the function that builds each lowering, under the name that its caller looks up
+BUILDERS = {
+  "pooled": (inline, "pooled"), "unrolled": (inline, "unrolled"), "unpooled": (loop, "tile_lanes"),
+  "loop": (loop, "serial_turn"), "tiled": (loop, "serial_turn"), "chunked": (chunks, "_totals_kernel"),
+  "workgroup": (loop, "workgroup_turn"), "chunked workgroup": (chunks, "_totals_kernel"),
+  "slices": (kernels, "slice_kernel"), "batched": (batch, "batched_tree"), "tree": (scan_trace, "tree"),
+}
+
+@contextlib.contextmanager
+def forced(lowering):
+  """Sends every scan that can take `lowering` to it, and fails if none did. "unpooled" is any loop that the rules plan."""
+  with contextlib.ExitStack() as stack:
+    def patch(module, name, fn): return stack.enter_context(mock.patch.object(module, name, side_effect=fn))
+    stack.enter_context(Context(SCACHE=0))
+    patch(plans, "pools", lambda scan, _: lowering == "pooled" and any(map(scan.arg.body.is_lone, (Ops.ADD, Ops.MUL))))
+    patch(plans, "unrolls", lambda scan, *_: lowering == "unrolled" and scan.arg.body.pointwise and all_int(scan.src[0].shape))
+    if lowering in PLANS: patch(plans, "choose", lambda scan, ren, _: fitted(PLANS[lowering], scan, ren))
+    if lowering in ("slices", "batched", "tree"): patch(scan_trace, "is_pointwise", lambda _: False)
+    if lowering == "batched": patch(plans, "loops_slices", lambda *_: False)
+    if lowering == "tree": patch(scan_trace, "can_batch", lambda *_: False)
+    builder = patch(*BUILDERS[lowering], getattr(*BUILDERS[lowering]))
+    yield
+    assert builder.called, f"no scan took the lowering {lowering!r}"

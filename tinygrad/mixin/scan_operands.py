@@ -1,0 +1,46 @@
+# Calls a scan's `fn` so that it can neither read nor change the tensors behind its operands.
+import functools
+from typing import Any, Callable
+from tinygrad.dtype import strong_dtype
+from tinygrad.mixin.nested import named_leaves, nest
+from tinygrad.uop.axis import put
+from tinygrad.uop.ops import Ops, UOp
+from tinygrad.uop.scan_tree import Combine
+
+PLACEHOLDER = "scan operand"
+IN_PLACE = ("add", "sub", "mul", "truediv", "floordiv", "pow", "and", "or", "xor", "lshift", "rshift", "matmul")
+
+def placeholders(xs:list[UOp], axis:int, length:int) -> list[UOp]:
+  return [UOp.param(next(UOp.unique_num), x.dtype, put(x.shape, axis, length), x.device, name=PLACEHOLDER) for x in xs]
+
+def refuse_placeholder(param:UOp) -> None:
+  if param.arg.name == PLACEHOLDER: raise IndexError("a scan's fn is traced, so it must not realize its operands or read their values")
+
+@functools.cache
+def _operand_type(tensor:type) -> Any:
+  """A subclass for which `a += b` means `a = a + b`. Any tensor passes for one, since methods check `isinstance(x, type(self))`."""
+  metaclass = type("OperandType", (type(tensor),), {"__instancecheck__": lambda _, x: isinstance(x, tensor)})
+  return metaclass(tensor.__name__, (tensor,), {f"__i{op}__": lambda *_: NotImplemented for op in IN_PLACE})
+
+def _unshield(results:list[UOp], shields:list[UOp]) -> list[UOp]:
+  """Takes the shields off the operands. An assign to what was computed from them becomes the assigned value."""
+  pure = {u: u.src[0] for u in shields}
+  for u in UOp.sink(*results).toposort(lambda u: u not in pure, enter_calls=False):
+    if not any(s in pure for s in u.src): continue
+    is_assign = u.op is Ops.AFTER and u.src[1].op is Ops.STORE and u.src[0] in pure and not u.src[0].base.has_buffer_identity(after_ok=True)
+    pure[u] = pure[u.src[1]].src[1] if is_assign else u.replace(src=tuple(pure.get(s, s) for s in u.src))
+  return [pure.get(y, y) for y in results]
+
+def on_uops(fn:Callable[[Any, Any], Any], like:Any) -> Combine:
+  """Turns a function of two structures like `like` into a function of their leaves' UOps, and checks what it returns."""
+  types: list[Any] = [type(x) for _,x in named_leaves(like, like, "input")]
+  def wrap(side:list[UOp]) -> Any: return nest(like, (u if t is UOp else _operand_type(t)(u) for t,u in zip(types, side)))
+  def combine(left:list[UOp], right:list[UOp]) -> list[UOp]:
+    # an op that leaves the value alone shields the buffer behind an operand from an assign
+    left, right = ([x.contiguous_backward() for x in side] for side in (left, right))
+    results = dict(named_leaves(like, fn(wrap(left), wrap(right)), "fn's result"))
+    for (name,y),x in zip(results.items(), right):
+      if y.shape != x.shape: raise ValueError(f"{name} has shape {y.shape} for operands of shape {x.shape}")
+      if strong_dtype(y.dtype) != x.dtype: raise TypeError(f"{name} has {y.dtype} for operands of {x.dtype}")
+    return _unshield([y._uop.cast(x.dtype) for y,x in zip(results.values(), right)], left + right)
+  return combine

@@ -1,0 +1,55 @@
+# Turns a pointwise trace into a scalar body. Its leaves may differ in shape, and it may broadcast them and capture tensors.
+import functools
+from typing import NamedTuple
+from tinygrad.dtype import strong_dtype
+from tinygrad.helpers import argsort, dedup
+from tinygrad.uop.ops import GroupOp, Ops, UOp, sint
+from tinygrad.uop.scan import MARKERS, Body, ScanInfo, is_const, operands, param, params
+
+def _wide(u:UOp) -> dict[int, sint]: return {d:size for d,size in enumerate(u.shape) if isinstance(size, UOp) or size != 1}
+
+def is_pointwise(u:UOp) -> bool:
+  if u.op in (Ops.RESHAPE, Ops.BITCAST): return list(_wide(u).values()) == list(_wide(u.src[0]).values())
+  return u.op in GroupOp.Elementwise|MARKERS|{Ops.EXPAND, Ops.PERMUTE}
+
+def pointwise_scan(xs:list[UOp], trace:Body, axis:int, reverse:bool) -> list[UOp]:
+  by_shape = {shape: iter(_scan_shape(xs, trace, shape, axis, reverse)) for shape in dedup(x.shape for x in xs)}
+  return [next(by_shape[x.shape]) for x in xs]
+
+class _Leaf(NamedTuple):
+  value: UOp             # an input or a constant of the trace
+  axes: tuple[int, ...]  # for each of its axes wider than 1, the axis of the scan's shape that it runs along
+
+def _scan_shape(xs:list[UOp], trace:Body, shape:tuple[sint, ...], axis:int, reverse:bool) -> list[UOp]:
+  """Scans the leaves of `shape` with a scalar body. All else that they read is broadcast to `shape`, as more leaves."""
+  leaves = [_Leaf(p, tuple(_wide(p))) for p,x in zip(trace.inputs, xs) if x.shape == shape]
+  def read(role:str, leaf:_Leaf) -> UOp:
+    if leaf not in leaves: leaves.append(leaf)
+    return param(role, leaves.index(leaf), leaf.value.dtype).cast(leaf.value.dtype)
+
+  @functools.cache
+  def scalar(u:UOp, axes:tuple[int, ...]) -> UOp:
+    if u in trace.carry: return read("carry", _Leaf(trace.inputs[trace.carry.index(u)], axes))
+    if u in trace.inputs + trace.constants: return read("input", _Leaf(u, axes))
+    if is_const(u): return scalar(u.src[0], ()).cast(u.dtype) if u.src else u
+    if u.op is Ops.RESHAPE: return scalar(u.src[0], axes)
+    along = dict(zip([u.marg[d] for d in _wide(u)] if u.op is Ops.PERMUTE else _wide(u), axes))
+    srcs = [scalar(s, tuple(along[d + u.ndim - s.ndim] for d in _wide(s))) for s in operands(u)]
+    return srcs[0] if u.op in GroupOp.Movement else u.replace(src=tuple(srcs))
+
+  srcs, results = [], []
+  for i,(value,axes) in enumerate(leaves):  # grows as it is walked
+    along = dict(zip(_wide(value), axes))
+    if value in trace.constants:
+      srcs.append(_broadcast(value, along, shape))
+      results.append(param("input", i, value.dtype))
+    else:
+      srcs.append(_broadcast(xs[j:=trace.inputs.index(value)], along | {axis: axis}, shape))
+      results.append(scalar(trace.results[j], axes))
+  body = Body(params("carry", srcs, scalar=True), params("input", srcs, scalar=True), tuple(results))
+  return ScanInfo(body, axis, reverse)(*srcs)
+
+def _broadcast(x:UOp, along:dict[int, int], shape:tuple[sint, ...]) -> UOp:
+  """Broadcasts `x` to `shape`, with its axis d along axis `along[d]`."""
+  x = x.cast(strong_dtype(x.dtype)).reshape(tuple(_wide(x).values())).permute(argsort([along[d] for d in sorted(along)]))
+  return x.reshape(tuple(size if d in along.values() else 1 for d,size in enumerate(shape))).expand(shape)

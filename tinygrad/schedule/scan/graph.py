@@ -1,0 +1,26 @@
+from typing import Sequence
+from tinygrad.uop.ops import UOp, consumer_map_from_toposort
+
+class Graph:
+  """A graph whose scans are replaced one by one, in order. Every other node is rebuilt once, when it is first needed."""
+  def __init__(self, sink:UOp):
+    self.users = consumer_map_from_toposort(sink.toposort(enter_calls=False))  # in topological order
+    self.replaced: dict[UOp, UOp] = {}
+
+  def carried(self, scan:UOp) -> list[int]:
+    """The leaves that it takes to get those results of `scan` that are used."""
+    return scan.arg.body.carried(u.arg for u in self.users[scan])
+
+  def results(self, scan:UOp, values:Sequence[UOp]|dict[int, UOp]) -> dict[UOp, UOp]: return {u: values[u.arg] for u in self.users[scan]}
+
+  def rebuild(self, root:UOp) -> UOp:
+    """`root` with all replacements made. The scans that it depends on must have been replaced."""
+    for u in root.toposort(lambda u: u not in self.replaced, enter_calls=False):
+      self.replaced[u] = u.replace(src=tuple(self.replaced.get(s, s) for s in u.src))
+    return self.replaced[root]
+
+  def rebuild_region(self, region:list[UOp], old:UOp, new:UOp) -> dict[UOp, UOp]:
+    """The nodes of `region` as functions of the scan `new`, which stands for `old`."""
+    rebuilt = {old: new}
+    for u in region: rebuilt[u] = u.replace(src=tuple(rebuilt[s] if s in rebuilt else self.rebuild(s) for s in u.src))
+    return rebuilt

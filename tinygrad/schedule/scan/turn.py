@@ -1,0 +1,50 @@
+# A turn is the few steps that a lane takes at a time. Turns are aligned with the end of the axis, so the first may start before the head.
+from typing import NamedTuple
+from tinygrad.schedule.scan.builder import Builder
+from tinygrad.schedule.scan.lanes import Lane
+from tinygrad.uop.axis import put
+from tinygrad.uop.ops import GroupOp, UOp
+
+State = dict[int, UOp]  # by leaf
+
+class Step(NamedTuple):
+  position: UOp  # counted from the head
+  state: State
+  owned: UOp     # false if another step has the same position
+
+class Turn(NamedTuple):
+  k: Builder
+  scan: UOp
+  lane: Lane
+  number: UOp  # within the lane
+  start: UOp   # the position of its first step
+  size: int
+
+  def read(self, position:UOp, *tensors:UOp) -> tuple[UOp, ...]:
+    axis = self.scan.arg.axis
+    if self.scan.arg.reverse: position = self.scan.src[0].shape[axis] - 1 - position
+    return self.k.read(put(self.lane.at, axis, position), *tensors)
+
+  def join(self, left:State, right:State, follows:UOp) -> State:
+    """The body's results, or just `right` unless it `follows` something."""
+    body = self.scan.arg.body
+    results = body([left.get(i, p) for i,p in enumerate(body.carry)], [right.get(i, p) for i,p in enumerate(body.inputs)])
+    return {i: follows.where(results[i], right[i]) for i in left}
+
+def serial_turn(turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]:
+  """Returns the steps that go on from `state`, and the state to hand to the next turn."""
+  steps = []
+  for j in range(turn.size):
+    position = turn.start.maximum(0) + j
+    inputs = {i: _pinned(turn.k, x) for i,x in enumerate(turn.read(position, *turn.scan.src))}
+    state = turn.join(state, inputs, follows | (j > 0))
+    steps.append(Step(position, state, owned=position < turn.start + turn.size))
+  # a turn that starts before the head is moved up to it, and hands on the step at which it should have ended
+  early = steps[turn.scan.src[0].max_shape[turn.scan.arg.axis] % turn.size - 1].state
+  return steps, {i: (turn.start < 0).where(early[i], y) for i,y in state.items()}
+
+def _pinned(k:Builder, x:UOp) -> UOp:
+  """Passes `x` through a register, or the rewrites would regroup it with the carry: total+(x-c) does not round as total+x-c does."""
+  if x.op not in GroupOp.ALU: return x
+  register = k.scratch((1,), x.dtype)
+  return register.after(register.index(0).store(x)).index(0)
