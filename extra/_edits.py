@@ -18,7 +18,8 @@ TREE = (
   Edit("mixin/op.py", "OpMixin", "Name ReduceMixin", "append", ", ScanMixin"),
   Edit("mixin/op.py", "OpMixin._split_cumalu", "Assign chunks unflatten", "before", """
     # a tree's float sum can fall from one element to the next, and multinomial needs one that cannot
-    if self.device is not None and (op is Ops.MUL or (op is Ops.ADD and not self.is_floating_point())):
+    may_regroup = op is Ops.MUL or (op is Ops.ADD and not self.is_floating_point())
+    if may_regroup and self.device is not None and prod(self.max_shape) >= 2**16:
       return self.cast(self.sum().dtype if op is Ops.ADD else self.dtype).associative_scan(lambda a, b: a.alu(op, b), axis)"""),
   Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_operands import refuse_placeholder"),
   Edit("tensor.py", "add_tags", "Tuple disk_copy_is_buffer", "before", '(UPat(Ops.PARAM, name="param"), refuse_placeholder),'),
@@ -47,11 +48,14 @@ LOOP = (
   Edit("schedule/rangeify.py", "get_kernel_graph", "Assign earliest_rewrites", "after", """
     if (lowered:=lower_scans(tsink, DEVICE_MAX_BUFS)) is not tsink:
       tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered scans")"""),
+  Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
+       "aligned: bool = True          # vector loads and stores may take the arguments to be aligned, which a view need not be"),
+  Edit("codegen/late/coalesce.py", "memory_coalescing", "Call DMC", "append", " or (sink.arg is not None and not sink.arg.aligned)"),
 )
 
 THREADS = (
   Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
-       "independent: bool = False     # no THREAD launch touches an element that another one writes, so they may overlap"),
+       "independent: bool = False     # launches may overlap: none reads what another writes, or writes another value there"),
   Edit("codegen/__init__.py", "", "ImportFrom pm_add_gpudims", "after", "from tinygrad.codegen.independence import mark_independent"),
   Edit("codegen/__init__.py", "full_rewrite_to_sink", "Assign postopt symbolic", "after",
        "if ren.has_threads and ast.arg is not None: sink = mark_independent(sink, promised=ast.arg.independent)"),
@@ -93,8 +97,12 @@ VARIABLE_ORDER = (
 
 GRID = (
   Edit("codegen/__init__.py", "", "ImportFrom pm_add_gpudims", "after", "from tinygrad.codegen.grid import pad_to_grid"),
-  Edit("codegen/__init__.py", "full_rewrite_to_sink", "Assign postopt symbolic", "before",
+  Edit("codegen/__init__.py", "full_rewrite_to_sink", "If optimize", "after",
        "if ren.has_local and ren.global_max is not None: sink = pad_to_grid(sink, ren.global_max)"),
+)
+
+FUNCTION_KERNEL = (
+  Edit("mixin/gradient.py", "_compact_params", "Call toposort", "argument", "enter_calls=False"),
 )
 
 SCHEDULE_SETTINGS = (
@@ -107,9 +115,14 @@ STACK_PROBES = (
   Edit("runtime/support/compiler_cpu.py", "ClangCompiler.__init__", "Match arch", "after", """
     # Windows grows a stack by one guard page at a time, so a larger frame has to touch its pages in order
     if self.arch == "x86_64": self.args += ["-Xclang", "-fstack-clash-protection"]"""),
+  Edit("runtime/support/compiler_cpu.py", "ClangCompiler.__init__", "JoinedStr cachekey", "append", ' + "_probed"'),
 )
 
-FUSION = (
+UNALIGNED = (
+  Edit("renderer/cstyle.py", "ClangRenderer.render_vector_prefix", "Call ALIGNED", "append", ' and self.target.device != "CPU"'),
+)
+
+BROADCAST = (
   Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src)"),
   Edit("schedule/multi.py", "", "ImportFrom handle_allreduce", "after", "from tinygrad.schedule.multi_scan import scan_multi"),
   Edit("schedule/multi.py", "multi_pm", "Tuple stack_multi", "after", '(UPat(GroupOp.Scan, name="root"), scan_multi),'),
@@ -141,11 +154,9 @@ CUMULATIVE = (
 )
 
 COMPACT = (
-  # a kernel inside a @function has PARAMs of its own
-  Edit("mixin/gradient.py", "_compact_params", "Call toposort", "argument", "enter_calls=False"),
   Edit("mixin/op.py", "OpMixin.masked_select", "Assign mask_cumsum mask cumsum", "before", """
-    from tinygrad.mixin.compact import compact, compacts
-    if compacts(x, mask, size): return compact(x, mask, size, fill_value)"""),
+    from tinygrad.mixin.compact import compact, should_compact
+    if should_compact(x, mask, size): return compact(x, mask, size, fill_value)"""),
   Edit("mixin/op.py", "OpMixin.masked_select", "If counts size None", "replace", "if size is None: size = int(mask.sum().item())"),
 )
 
@@ -159,9 +170,11 @@ EDITS = {
   "device-num": DEVICE_NUM,
   "variable-order": VARIABLE_ORDER,
   "grid": GRID,
+  "function-kernel": FUNCTION_KERNEL,
   "schedule-settings": SCHEDULE_SETTINGS,
   "stack-probes": STACK_PROBES,
-  "fusion": FUSION,
+  "unaligned": UNALIGNED,
+  "broadcast": BROADCAST,
   "slices": SLICES,
   "cumulative": CUMULATIVE,
   "compact": COMPACT,

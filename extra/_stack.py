@@ -4,6 +4,8 @@ from typing import NamedTuple
 from extra._edits import Edit
 from extra._unhooks import UNHOOKS
 
+SPARE_LINES = 412  # in 0.14.0, under upstream's cap of 26,000
+
 class Patch(NamedTuple):
   name: str
   message: str
@@ -17,8 +19,8 @@ class Patch(NamedTuple):
   @property
   def unhook(self) -> tuple[Edit, ...]: return UNHOOKS.get(self.name, ())
 
-  def commit_message(self) -> str:
-    note = "" if self.budget or self.alone else "\n\nThe cap on lines in tinygrad/ has to rise for this."
+  def commit_message(self, over_cap:bool) -> str:
+    note = "\n\nThe cap on lines in tinygrad/ has to rise for this." if over_cap else ""
     return inspect.cleandoc(self.message) + note + "\n\nAn AI model wrote this patch."
 
 def _unit(*names:str) -> tuple[str, ...]: return tuple(f"test/unit/test_{name}.py" for name in names)
@@ -29,16 +31,20 @@ STACK = [
 
     An odd/even tree of ordinary ops scans any associative function of nested
     tensors in 2n combines, on any device, and autograd gives its gradient.
-    Long cumprods and integer cumsums go through it. A float cumsum does not,
-    since multinomial needs a sum that never falls.""",
+
+    Long cumprods and integer cumsums of 2^16 elements or more go through it. They
+    then run far faster on a CPU, but take about 3*log2(n) kernels in place of 3,
+    and longer to compile. A float cumsum stays as it is, since multinomial needs
+    a sum that never falls.""",
         ("uop/axis.py", "uop/scan_tree.py", "mixin/nested.py", "mixin/scan.py", "mixin/scan_operands.py", "mixin/scan_graph.py"),
         ("test/scan_helpers.py", "test/scan_cases.py"), ("test/test_ops.py", *_unit("scan_api")), budget=200),
   Patch("loop", """run a pointwise scan as one loop on a CPU
 
     Ops.SCAN holds the traced function, and the scheduler lowers it to one
-    kernel in place of the tree's 3*log2(n). Its gradient is another SCAN.""",
+    kernel in place of the tree's 3*log2(n). Its inputs and its result are still
+    stored by kernels of their own. Its gradient is another SCAN.""",
         ("uop/scan.py", "mixin/scan_trace.py", "mixin/scan_gradient.py",
-         *_scheduler("__init__", "graph", "builder", "serial", "arguments")), _unit("scan_loop"), budget=412),
+         *_scheduler("__init__", "graph", "builder", "serial", "arguments")), _unit("scan_loop"), budget=SPARE_LINES),
 
   Patch("threads", """overlap a CPU kernel's launches when they are independent
 
@@ -62,20 +68,36 @@ STACK = [
   Patch("grid", """round up a launch whose length has no factors that fit the grid
 
     On WebGPU, an elementwise op on 65,537 elements raised "cannot limit dim".""", ("codegen/grid.py",), value_tests=_unit("grid"), alone=True),
+  Patch("function-kernel", """keep a custom kernel's PARAMs out of a function's arguments
+
+    The gradient of a @function that held a kernel with more arguments than the
+    function itself raised an IndexError.""", tests=_unit("function_kernel"), alone=True),
   Patch("schedule-settings", """key the schedule cache by the settings that a schedule depends on
 
     MAX_KERNEL_BUFFERS had no effect on a graph that was scheduled before. The
-    plan of a scan also reads the thread count, the target and VALIDATE_WITH_CPU.""", tests=_unit("schedule_settings"), alone=True),
+    key also takes the thread count, DEV and VALIDATE_WITH_CPU, so that a
+    scheduler may build kernels that depend on them.""", tests=_unit("schedule_settings"), alone=True),
   Patch("stack-probes", """probe large stack frames in clang's x86 kernels
 
     Windows faults on a frame that skips its 4 KB guard page.""", tests=_unit("stack_probes"), alone=True),
+  Patch("unaligned", """let clang's CPU kernels read and write a view at any offset
 
+    x[1:].contiguous() is a view, and copying it took an aligned vector load,
+    which crashed on x86.""", tests=_unit("unaligned"), alone=True),
+
+  Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
+
+    It changed no input before either, but it did change the operand for the
+    rest of the function, and it could not broadcast.""", ("mixin/immutable.py",), _unit("scan_in_place")),
   Patch("fusion", """compute a scan's input inside its kernel
 
     Views and elementwise ops are read through, so a Mamba layer never stores
-    its gates. The loop now also takes leaves that broadcast, have a Variable
-    size or are sharded on another axis, and tensors that the function captures.""",
-        ("mixin/scan_pointwise.py", "schedule/multi_scan.py", *_scheduler("reader", "plan", "hazards")), _unit("scan_fusion")),
+    its gates. That can put a read of a buffer in a kernel that has to run after
+    an assign to it, so a pass over graphs with scans copies such buffers first.""", _scheduler("reader", "plan", "hazards"), _unit("scan_fusion")),
+  Patch("broadcast", """run every pointwise function as a SCAN
+
+    Leaves that broadcast, have a Variable size or are sharded on another axis
+    went to the tree, as did a function that captures a tensor.""", ("mixin/scan_pointwise.py", "schedule/multi_scan.py"), _unit("scan_broadcast")),
   Patch("tiles", """scan tiles of lanes, and chunks of long ones
 
     Tiles vectorize, hide the latency of the carry and go to threads. An axis
@@ -91,7 +113,10 @@ STACK = [
   Patch("inline", """keep short and constant scans as ordinary ops
 
     They fuse and fold as _cumalu does, so a short axis that is then reduced
-    takes no buffer. Other deviceless scans run on the device that uses them.""", _scheduler("inline", "placement"), _unit("scan_inline")),
+    takes no buffer.""", _scheduler("inline"), _unit("scan_inline")),
+  Patch("placement", """run a deviceless scan on the device that uses it
+
+    It went to the tree, which has nowhere to store its levels.""", _scheduler("placement"), _unit("scan_placement")),
   Patch("slices", """loop over small matrices on a CPU
 
     A body that is not pointwise runs as one serial kernel if a step fits in the
@@ -100,22 +125,24 @@ STACK = [
   Patch("sharded", """scan along a sharded axis
 
     Each device scans its part, and only the totals of the parts are copied.""", ("mixin/scan_sharded.py",), value_tests=_unit("scan_sharded")),
-  Patch("cumulative", """route every cumulative op through associative_scan
+  Patch("sums", """keep a scan's float sum in blocks
 
-    cummax, cummin and logcumsumexp go from quadratic time to linear. A float
-    sum is kept in blocks, so it is accurate and never falls.""",
-        ("mixin/cumulative.py", *_scheduler("sums")), ("test/scan_lowerings.py", *_unit("cumulative_schedule", "cumulative_long")),
+    It then rounds no worse than cumsum does, and a sum of non-negative terms
+    never falls, which multinomial needs.""", _scheduler("sums"), value_tests=_unit("scan_sums")),
+  Patch("cumulative", """route every cumulative op, and ONNX's CumSum, through associative_scan
+
+    cummax, cummin and logcumsumexp go from quadratic time to linear, and are
+    right on NaN and infinities. Narrow floats are accumulated in float32 at any
+    length, so a half cumprod no longer overflows on its way to a small result.
+    Two tests that pinned 3 kernels now pin fewer.""",
+        ("mixin/cumulative.py",), ("test/scan_lowerings.py", *_unit("cumulative_schedule", "cumulative_long")),
         _unit("cumulative", "scan_lowerings", "scan_properties", "scan_contexts"),
         upstream_tests=(Edit("../test/null/test_schedule.py", "TestSchedule.test_simplify_padded_const", "Constant 3", "swap", "1"),
                         Edit("../test/null/test_schedule.py", "TestSchedule.test_logcumsumexp_backward", "Constant 3", "swap", "2"))),
   Patch("compact", """make masked_select and nonzero linear
 
-    A cumsum of the mask gives each kept element its slot, and one kernel moves it.""",
-        ("mixin/compact.py",), value_tests=_unit("compact", "scan_backends")),
-  Patch("overlap", """let the launches of scan kernels overlap
-
-    Their tiles overlap and their slots come from data, so codegen cannot prove
-    what they promise: that no launch depends on another.""", tests=_unit("scan_threads")),
+    A cumsum of the mask gives each kept element its slot, and one kernel moves it.
+    Input that is short, symbolic or deviceless keeps the one-hot form.""", ("mixin/compact.py",), value_tests=_unit("compact", "scan_backends")),
 ]
 
-PARTS = {patch.name: [patch] for patch in STACK if patch.alone} | {"scan": [patch for patch in STACK if patch.name not in ("threads", "overlap")]}
+PARTS = {patch.name: [patch] for patch in STACK if patch.alone} | {"scan": [patch for patch in STACK if patch.name != "threads"]}

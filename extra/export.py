@@ -3,9 +3,9 @@ Exports the stack of patches. By default prints it as one diff, for `git apply` 
 With --onto, commits it patch by patch. With --count, prints each patch's size as upstream counts lines.
 """
 import argparse, difflib, io, pathlib, subprocess, sys, token, tokenize
-from typing import Iterator
+from typing import Iterator, NamedTuple
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parent.parent))
-from extra._stack import PARTS, STACK, Patch
+from extra._stack import PARTS, SPARE_LINES, STACK, Patch
 from extra._stages import Files, stage
 from extra.vendor import _VendorError, _read_tree, _stock
 
@@ -13,12 +13,26 @@ def _changes(old:Files, new:Files) -> dict[str, tuple[str, str]]:
   """The old and new text of each file that changes. A new file's old text is empty."""
   return {name: (old.get(name, b"").decode(), data.decode()) for name, data in sorted(new.items()) if data != old.get(name)}
 
-def _steps(base:Files, patches:list[Patch]) -> Iterator[tuple[Patch, dict[str, tuple[str, str]]]]:
-  old = base
+def _code_lines(source:str) -> int:
+  """Lines that hold more than a comment or a docstring."""
+  lines: set[int] = set()
+  for t in tokenize.generate_tokens(io.StringIO(source).readline):
+    is_docstring = t.type == token.STRING and t.string.startswith('"""') and t.line.lstrip().startswith('"""')
+    if t.type in (token.OP, token.NAME, token.NUMBER, token.STRING) and not is_docstring: lines.update(range(t.start[0], t.end[0]+1))
+  return len(lines)
+
+class _Step(NamedTuple):
+  patch: Patch
+  changes: dict[str, tuple[str, str]]
+  lines: int  # that it adds to tinygrad/
+  total: int  # with the patches before it
+
+def _steps(base:Files, patches:list[Patch]) -> Iterator[_Step]:
+  before, total = base, 0
   for count, patch in enumerate(patches, 1):
-    new = stage(base, patches[:count], upstream_layout=True)
-    yield patch, _changes(old, new)
-    old = new
+    changes = _changes(before, before := stage(base, patches[:count], upstream_layout=True))
+    lines = sum(_code_lines(new) - _code_lines(old) for name, (old, new) in changes.items() if name.startswith("tinygrad/"))
+    yield _Step(patch, changes, lines, total := total + lines)
 
 # ***** one diff *****
 
@@ -30,20 +44,10 @@ def _print_diff(patches:list[Patch]) -> None:
 
 # ***** sizes *****
 
-def _code_lines(source:str) -> int:
-  """Lines that hold more than a comment or a docstring."""
-  lines: set[int] = set()
-  for t in tokenize.generate_tokens(io.StringIO(source).readline):
-    is_docstring = t.type == token.STRING and t.string.startswith('"""') and t.line.lstrip().startswith('"""')
-    if t.type in (token.OP, token.NAME, token.NUMBER, token.STRING) and not is_docstring: lines.update(range(t.start[0], t.end[0]+1))
-  return len(lines)
-
 def _print_sizes(patches:list[Patch]) -> None:
-  total, over = 0, []
+  over = []
   print("lines  total  patch")
-  for patch, changes in _steps(_stock(), patches):
-    lines = sum(_code_lines(new) - _code_lines(old) for name, (old, new) in changes.items() if name.startswith("tinygrad/"))
-    total += lines
+  for patch, _, lines, total in _steps(_stock(), patches):
     print(f"{lines:+5d}  {total:5d}  {patch.name}" + (f", within a total of {patch.budget}" if patch.budget else ""))
     if patch.budget and total > patch.budget: over.append(patch.name)
   if over: raise _VendorError(f"over the line budget: {', '.join(over)}")
@@ -66,16 +70,16 @@ def _read_checkout(checkout:pathlib.Path) -> Files:
 def _commit_onto(checkout:pathlib.Path, patches:list[Patch]) -> None:
   steps, start = list(_steps(_read_checkout(checkout), patches)), _git(checkout, "rev-parse", "HEAD")
   try:
-    for patch, changes in steps:
+    for patch, changes, lines, total in steps:
       for name, (_, text) in changes.items():
         (checkout / name).parent.mkdir(parents=True, exist_ok=True)
         (checkout / name).write_bytes(text.encode())
       _git(checkout, "add", "--force", "--", *changes)
-      _git(checkout, "commit", "--quiet", "--message", patch.commit_message())
+      _git(checkout, "commit", "--quiet", "--message", patch.commit_message(over_cap=lines > 0 and total > SPARE_LINES))
   except BaseException:
     # the checkout was clean, so all that this drops is ours
     _git(checkout, "reset", "--quiet", "--hard", start)
-    _git(checkout, "clean", "--quiet", "--force", "-d", "--", *[name for _, changes in steps for name in changes])
+    _git(checkout, "clean", "--quiet", "--force", "-d", "--", *[name for step in steps for name in step.changes])
     raise
   print(_git(checkout, "log", "--oneline", "--reverse", f"{start}.."))
 

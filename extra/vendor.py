@@ -71,6 +71,7 @@ def _apply(source:str, edit:Any) -> str:
     return "".join(lines)
   first = node.body[1 if ast.get_docstring(node) else 0] if edit.action == "body" else node
   start, end = first.lineno-1, node.end_lineno
+  while edit.action in ("replace", "body") and lines[start-1].lstrip().startswith("#"): start -= 1  # a comment goes with its code
   if edit.action == "before": end = start
   if edit.action == "after": start = end
   if edit.text: lines[start:end] = [textwrap.indent(textwrap.dedent(edit.text).removeprefix("\n").removesuffix("\n") + "\n", " " * first.col_offset)]

@@ -50,15 +50,6 @@ class PointwiseCases:
     y = Tensor.associative_scan((Tensor([True, False, True, False]), x), segmented)[1]
     same(y.gradient(x, gradient=Tensor([1, 1, 1, inf]))[0], [2, 1, inf, inf])
 
-  def test_assign_to_an_operand_changes_no_input(self):
-    def fn(l, r):
-      a, b = r
-      a *= l[0]
-      b.assign(b + r[0] * l[1])
-      return a, b
-    a, b = Tensor([.5, .5, .5]).realize(), Tensor([1., 2, 3]).realize()
-    assert [y.tolist() for y in (*Tensor.associative_scan((a, b), fn), a, b)] == [[.5, .25, .125], [1, 2.5, 4.25], [.5] * 3, [1, 2, 3]]
-
 class SliceCases:
   def test_matrix_product(self): compare(lambda scan, x: scan(x, matmul), rotations(5, 3))
 

@@ -37,6 +37,15 @@ class TestValues(LoneCases, PointwiseCases, SliceCases):
   def test_views_as_input(self):
     compare(lambda scan, a, b: scan((a.T.flip(0)[1:], b[::2].expand(4, 4).T), affine, 1), gates(4, 5), uniform(8))
 
+  @pytest.mark.parametrize("shape", [(1024,), (16, 64)])
+  def test_view_that_is_not_aligned(self, shape): compare(lambda scan, x: scan(x[1:].contiguous().reshape(shape), mul, -1), gates(1025))
+
+  @pytest.mark.parametrize("fn", [mul, lambda a, b: a[:, Tensor([0, 1])] * b])
+  def test_reading_the_result_keeps_its_gradient(self, fn):
+    y = (x := Tensor.ones(5, 2).realize()).associative_scan(fn)
+    same(y.max(), 1)
+    same(y.sum().gradient(x)[0][:, 0], [5, 4, 3, 2, 1])
+
   def test_other_axis_empty(self): compare(lambda scan, a, b: scan((a, b), affine), gates(5, 0), uniform(5, 0))
 
   def test_one_leaf_empty(self): compare(lambda scan, a, b: scan((a, b), lambda l, r: (l[0] + r[0], l[1] * r[1])), gates(5, 0), uniform(5))
@@ -45,8 +54,8 @@ class TestValues(LoneCases, PointwiseCases, SliceCases):
     y = (x := Tensor(3.0, dtype=dtypes.float).clone()).associative_scan(mul, initial=2)
     assert (y.shape, y.item(), y.gradient(x)[0].item()) == ((), 6, 2)
 
-  def test_long_cumprod(self): compare(lambda _, x: x.cumprod(1), uniform(2, 600, low=.98, high=1.02), tol=1e-3)
-  def test_long_int_cumsum(self): compare(lambda _, x: x.cumsum(0), ints(600, 2))
+  def test_long_cumprod(self): compare(lambda _, x: x.cumprod(1), uniform(128, 600, low=.98, high=1.02), tol=1e-3)
+  def test_long_int_cumsum(self): compare(lambda _, x: x.cumsum(0), ints(600, 128))
 
 @pytest.mark.parametrize("length", [0, 1000, 2**19])
 class TestKnownValues:

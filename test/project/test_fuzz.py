@@ -14,7 +14,7 @@ INPUTS, BATCH = 3, 12
 SHAPES = [(520, 520), (2**15, 8), (8, 2**16), (2**13, 32), (24, 20)]
 
 def suffix_sums(x, axis): return np.flip(np.flip(x, axis).cumsum(axis), axis)
-def near_one(x, axis): return 1 + x.clip(-2, 2) / x.shape[axis]
+def near_one(x, axis): return 1 + x.clip(-1, 1) * 4 / (x.shape[axis] + 4)
 
 class Op(NamedTuple):
   """A function of two values and an axis, scaled so that values stay in range."""
@@ -29,6 +29,8 @@ def select(x, mask):
   kept = x[mask]
   return np.concatenate([kept, np.full(x.size - kept.size, .5)]).reshape(x.shape)
 def stripes(shape): return np.arange(np.prod(shape)).reshape(shape) % 3 > 0
+def select_all(x, *_): return x.masked_select(Tensor(np.ones(x.shape, bool))).reshape(x.shape)
+def positions(x, *_): return x + Tensor(np.ones(x.shape, bool)).nonzero(size=x.numel())[:, 1].reshape(x.shape) / x.shape[1]
 
 SCANS = {
   "cumsum": both(lambda x, _, axis: x.cumsum(axis) / x.shape[axis] ** .5),
@@ -44,6 +46,8 @@ SHORT_SCANS = {
   "logcumsumexp": Op(lambda x, _, axis: x.logcumsumexp(axis) / 4, lambda x, _, axis: np.logaddexp.accumulate(x, axis) / 4),
 }
 SELECT = {
+  "masked_select with no size": Op(select_all, lambda x, *_: x),
+  "nonzero": Op(positions, lambda x, *_: x + np.arange(x.shape[1]) / x.shape[1]),
   "masked_select": Op(lambda x, *_: x.masked_select(Tensor(stripes(x.shape)), x.numel(), .5).reshape(x.shape),
                       lambda x, *_: select(x, stripes(x.shape))),
 }
@@ -57,7 +61,7 @@ OTHERS = {
   "contiguous": Op(lambda x, *_: (x * 1.5).contiguous(), lambda x, *_: x * 1.5),
 }
 OPS = SCANS | SHORT_SCANS | SELECT | OTHERS
-ASSIGNS = ["assign", "subtract a row", "move rows"]
+ASSIGNS = ["assign", "add one", "subtract a row", "move rows"]
 
 class Line(NamedTuple):
   name: str
@@ -75,19 +79,23 @@ class Program(NamedTuple):
 def draw(seed):
   rng = random.Random(seed)
   shape, lines, values = rng.choice(SHAPES), [], INPUTS
+  # stock, which has to judge a program with assigns, takes quadratic time to select
+  selects, assigns = ([*SELECT], ASSIGNS) if shape == SHAPES[-1] else ([*SELECT], [*OTHERS]) if rng.random() < .2 else ([], ASSIGNS)
   for _ in range(rng.randint(3, 7)):
     axis, x, y = rng.randrange(2), rng.choice([values - 1, rng.randrange(values)]), rng.randrange(values)
     scans = [*SCANS, *SHORT_SCANS] if shape[axis] < 600 else [*SCANS]
-    name = rng.choice(rng.choice([scans, scans, [*OTHERS, *SELECT] if shape == SHAPES[-1] else [*OTHERS], [*OTHERS, "realize"], ASSIGNS]))
-    lines.append(Line(name, rng.randrange(INPUTS), x, axis) if name in ASSIGNS else Line(name, x, y, axis))
+    name = rng.choice(rng.choice([scans, scans, selects or [*OTHERS], [*OTHERS, "realize"], assigns]))
+    # most assigns go to an input, but this one to any value
+    lines.append(Line(name, rng.randrange(INPUTS), x, axis) if name in ASSIGNS and name != "add one" else Line(name, x, y, axis))
     values += name in OPS
-  return Program(shape, lines, jit=rng.random() < .25)
+  return Program(shape, lines, jit=rng.random() < .25 and all(line.name != "masked_select with no size" for line in lines))
 
 def run_numpy(program, inputs):
   values = list(inputs)
   for name, x, y, axis in program.lines:
     if name in OPS: values.append(OPS[name].numpy(values[x], values[y], axis))
     elif name == "assign": values[x] = values[y] / 2
+    elif name == "add one": values[x] = values[x] + 1
     elif name == "subtract a row": values[x] = values[x] - values[y][-1]
     elif name == "move rows": values[x] = np.concatenate([values[y][1:], values[x][-1:]])
   return [*values[:INPUTS], values[-1] + values[-2] + values[0].mean()]
@@ -97,6 +105,7 @@ def run_tinygrad(program, *inputs):
   for name, x, y, axis in program.lines:
     if name in OPS: values.append(OPS[name].tiny(values[x], values[y], axis))
     elif name == "assign": values[x].assign(values[y] / 2)
+    elif name == "add one": values[x] += 1
     elif name == "subtract a row": values[x] -= values[y][-1]
     elif name == "move rows": values[x][:-1] = values[y][1:].contiguous()
     else: values[x].realize()
@@ -118,11 +127,10 @@ def stock_agrees(seed):
 def test_right_whenever_stock_is(first, pytestconfig):
   seeds = range(first, first + BATCH)
   env = {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath / ".stock"), "PARALLEL": "0"}
-  command = [sys.executable, "-P", __file__, *[str(seed) for seed in seeds if draw(seed).assigns()]]
-  is_ours, wrong_on_stock = pickle.loads(subprocess.check_output(command, env=env))
-  checked = [seed for seed in seeds if seed not in wrong_on_stock]
-  assert not is_ours and checked
-  assert {seed: draw(seed) for seed in checked if not agrees(seed)} == {}
+  with_assigns = [seed for seed in seeds if draw(seed).assigns()]
+  is_ours, wrong_on_stock = pickle.loads(subprocess.check_output([sys.executable, "-P", __file__, *map(str, with_assigns)], env=env))
+  assert not is_ours and len(wrong_on_stock) < max(3, len(with_assigns))
+  assert {seed: draw(seed) for seed in seeds if seed not in wrong_on_stock and not agrees(seed)} == {}
 
 if __name__ == "__main__":
   pickle.dump((hasattr(Tensor, "associative_scan"), [seed for seed in map(int, sys.argv[1:]) if not stock_agrees(seed)]), sys.stdout.buffer)

@@ -40,6 +40,26 @@ class TestContexts:
 
   def test_input_that_folds_to_a_constant(self): assert ((x := Tensor(ints(300))) * 0 + 7).masked_select(x > -200, 2).tolist() == [7, 7]
 
+  @pytest.mark.parametrize("size", [None, 3])
+  def test_assign_to_the_result_keeps_old_values(self, size):
+    x = Tensor.arange(1., 301).clone().realize()
+    y = x.masked_select(x < 4, size)
+    old = y * 10
+    y *= 2
+    assert y.sum().gradient(x)[0][:4].tolist() == [2, 2, 2, 0]
+    assert (y.realize().tolist(), old.tolist(), y.uop.base.numel()) == ([2, 4, 6], [10, 20, 30], 3)
+
+  @pytest.mark.parametrize("size", [None, 400])
+  def test_reading_the_result_keeps_its_gradient(self, size):
+    x = Tensor.arange(400.).clone().realize()
+    y = (x * 2).masked_select(x > 2, size)
+    z = y.masked_select(y > 6, size)
+    assert (y.max().item(), z.tolist()[0]) == (798, 8)
+    assert (y.sum() + z.sum()).gradient(x)[0][:6].tolist() == [0, 0, 0, 2, 4, 4]
+
+  def test_view_that_is_not_aligned(self):
+    compare(lambda _, x: x[1:].masked_select(x[1:] > 0), uniform(1025))
+
   def test_prime_length(self): compare(lambda _, x: x.masked_select(x > 0, 1000), uniform(65537), reference=lambda _, x: x[x > 0][:1000])
 
   def test_function_with_masked_select(self):

@@ -4,9 +4,10 @@ from unittest import mock
 import numpy as np
 import pytest
 from tinygrad import Context, Device, Tensor, UOp, dtypes
+from tinygrad.codegen.independence import mark_independent
 from tinygrad.runtime import ops_cpu
 from tinygrad.runtime.support import threads
-from tinygrad.uop.ops import KernelInfo
+from tinygrad.uop.ops import AxisType, KernelInfo, Ops
 
 def idents(count, concurrently, meet=1):
   """Which thread ran each launch. A launch waits until `meet` of them are running."""
@@ -45,6 +46,11 @@ def test_no_launch_outlives_its_call(error):
   count = len(finished)
   time.sleep(.15)
   assert 0 < count == len(finished) < 999
+
+def test_interrupt_while_waiting_still_waits():
+  busy = mock.MagicMock(**{"__enter__.side_effect": [KeyboardInterrupt, KeyboardInterrupt, None], "__exit__.return_value": False})
+  with pytest.raises(KeyboardInterrupt): threads._join(iter(()), [busy])
+  assert busy.__enter__.call_count == 3
 
 def test_error_in_a_helper_is_raised():
   barrier, caller = threading.Barrier(2, timeout=30), threading.get_ident()
@@ -87,13 +93,26 @@ class TestIndependence:
     x = Tensor(self.a.flatten()).realize()
     front, back = x[:-1024].contiguous(), x[1024:].contiguous()
     assert not self.overlaps(front.custom_kernel(back, fxn=kernel)[0])
+    np.testing.assert_array_equal(x.numpy()[:-1024], self.a.flatten()[1024:])
+
+  @pytest.mark.parametrize("index,independent", [
+    (lambda t, i, j: t * 64 + i * 8 + j, True), (lambda t, i, j: i * 16 + t * 8 + j, True),
+    (lambda t, i, j: t * 32 + i * 8 + j, False), (lambda t, i, j: i * 15 + t * 8 + j, False), (lambda t, i, j: i * 8 + j + t // 2, False)])
+  def test_proof(self, index, independent):
+    t, i, j = UOp.range(2, 0, AxisType.THREAD), UOp.range(8, 1), UOp.range(8, 2)
+    sink = UOp.placeholder((256,), dtypes.int, 0).index(index(t, i, j)).store(1).end(t, i, j).sink(arg=KernelInfo())
+    assert mark_independent(sink, promised=False).arg.independent is independent
+    assert not mark_independent(sink.replace(src=(*sink.src, UOp(Ops.CUSTOM, arg="f();"))), promised=False).arg.independent
 
   @pytest.mark.parametrize("accumulate", [False, True])
   def test_store_at_an_index_from_the_data(self, accumulate):
     def kernel(out, ids):
       slot = ids[i := UOp.range(ids.shape[0], 0)].cast(i.dtype) % 7
       return out[slot].store(out[slot] + 1 if accumulate else i.cast(dtypes.int)).end(i).sink(arg=KernelInfo())
-    assert not self.overlaps(Tensor.zeros(7, dtype=dtypes.int).realize().custom_kernel(Tensor(self.a.flatten()).realize(), fxn=kernel)[0])
+    ids, out = np.arange(2**21, dtype=np.int32), Tensor.zeros(7, dtype=dtypes.int).realize()
+    out = out.custom_kernel(Tensor(ids).realize(), fxn=kernel)[0]
+    assert not self.overlaps(out)
+    np.testing.assert_array_equal(out.numpy(), np.bincount(ids % 7) if accumulate else [ids[ids % 7 == slot][-1] for slot in range(7)])
 
 def python(code, **env):
   prelude = """

@@ -1,4 +1,4 @@
-"""A launch of any length fits a GPU's grid."""
+"""A launch whose length has a large prime factor fits a GPU's grid."""
 import numpy as np
 import pytest
 from tinygrad import Tensor

@@ -49,12 +49,20 @@ class TestStructure:
     y += 1
     assert (y.realize().mean().item(), x.mean().item()) == (2, 1)
 
+  @pytest.mark.parametrize("fn", [add, lambda a, b: (a + b).clone()])
+  def test_assigns_keep_old_values(self, fn):
+    x = Tensor([1., 1, 1]).realize()
+    y = x.associative_scan(fn)
+    old = y * 10
+    y += 1
+    assert (y.realize().tolist(), (old + x.assign(x * 5).max()).tolist()) == ([2, 3, 4], [15, 25, 35])
+
   def test_in_place_operator_on_an_operand(self):
     def fn(a, b):
       a += b
       return a
     x = Tensor([1., 2, 3, 4]).realize()
-    assert (x.associative_scan(fn).tolist(), x.tolist()) == ([1, 3, 6, 10], [1, 2, 3, 4])
+    for f in fn, lambda a, b: a.assign(a + b): assert (x.associative_scan(f).tolist(), x.tolist()) == ([1, 3, 6, 10], [1, 2, 3, 4])
 
   def test_lazy_and_on_the_same_device(self):
     y = Tensor([1., 2], device="PYTHON").associative_scan(add)

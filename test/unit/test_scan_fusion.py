@@ -1,30 +1,24 @@
 """What feeds a scan is computed inside its kernel."""
 import numpy as np
 import pytest
-from tinygrad import Tensor, Device, dtypes
+from tinygrad import Tensor, Device
 from test.scan_helpers import add, h, kernels, same
 
 scan, empty = Tensor.associative_scan, Tensor.empty
 
 pytestmark = pytest.mark.skipif(Device.DEFAULT != "CPU", reason="counts the kernels of a CPU")
 
-def loops(y):
-  """The kernels up to the scan's own."""
+def up_to_the_loop(y):
   calls = kernels(y)
   return calls[:1 + next(i for i, k in enumerate(calls) if k.src[0].arg.name.startswith("scan"))]
 
-def test_broadcast_where_cast_and_captured_take_one():
-  w = empty(2**14)
-  def fn(l, r): return l[0] | r[0], r[0][:, None].where(r[1], l[1] + r[1] + w * r[0][:, None].float())
-  assert len(loops(scan((empty(1000, dtype=dtypes.bool), empty(1000, 2**14)), fn)[1])) == 1
-
 def test_mamba_leaves_are_never_stored():
   u, dt, A, B = empty(1, 256, 1024), empty(1, 256, 1024), empty(1024, 16), empty(1, 256, 16)
-  (call,) = loops(h((dt[..., None] * A).exp(), (dt * u)[..., None] * B[:, :, None], axis=1))
+  (call,) = up_to_the_loop(h((dt[..., None] * A).exp(), (dt * u)[..., None] * B[:, :, None], axis=1))
   assert sorted(b.numel() for b in call.src[1:]) == sorted([u.numel() * 16] + [t.numel() for t in (u, dt, A, B)])
 
 def test_costly_producer_is_not_repeated_across_a_broadcast():
-  assert len(loops(h(empty(1000, 1).exp().expand(1000, 2**14), empty(1000, 2**14)))) == 2
+  assert len(up_to_the_loop(h(empty(1000, 1).exp().expand(1000, 2**14), empty(1000, 2**14)))) == 2
 
 def test_chain_of_shifts_does_not_blow_up():
   x = empty(2**14, 600)

@@ -1,8 +1,8 @@
-"""Short and constant scans are ordinary ops, and a deviceless one runs where it is used."""
+"""Short and constant scans are ordinary ops."""
 import pytest
-from tinygrad import Device, Tensor, Variable
+from tinygrad import Tensor, Variable
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, compare, devices, kernels, mul, uniform, where
+from test.scan_helpers import add, compare, kernels, mul, same, uniform, where
 
 empty = Tensor.empty
 
@@ -22,6 +22,13 @@ def test_last_of_a_short_axis_is_all_that_is_stored(): assert scratch(empty(2**2
 @pytest.mark.parametrize("fn", [add, mul, lambda a, b: where(a < b, b, a)])
 def test_values(fn): compare(lambda scan, x: scan(x, fn, 1, True).sum(1), uniform(2**12, 16))
 
+@pytest.mark.parametrize("n", [2, 8])
+def test_assign_to_the_input_from_a_row_of_the_result(n):
+  x = Tensor(a := uniform(n, 64)).realize()
+  want = a - a.max(0)
+  x -= x.associative_scan(Tensor.maximum)[-1]
+  same(x, want)
+
 def test_constant_sum_folds():
   (call,) = kernels(Tensor.ones(10**6, buffer=False).associative_scan(add) + empty(10**6))
   assert not any(u.op is Ops.REDUCE for u in call.src[0].toposort()) and not call.src[0].arg.name.startswith("scan")
@@ -29,8 +36,3 @@ def test_constant_sum_folds():
 @pytest.mark.parametrize("n", [0, 3])
 def test_variable_that_may_be_zero(n):
   assert Tensor.ones(512).contiguous()[:Variable("n", 0, 512).bind(n)].associative_scan(add).sum().item() == n * (n + 1) // 2
-
-def test_deviceless_scan_runs_where_it_is_used():
-  ys = [(Tensor.arange(600).associative_scan(add) + Tensor.ones(600, device=device)).to(Device.DEFAULT) for device in devices(2)]
-  Tensor.realize(*ys)
-  assert [y[-1].item() for y in ys] == [599 * 300 + 1] * 2

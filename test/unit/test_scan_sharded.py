@@ -10,6 +10,11 @@ def sharded(count, axis): return lambda t: t.shard(devices(count), axis)
 @pytest.mark.parametrize("count,axis", [(2, 0), (4, 0), (2, 1), (4, 1)])
 def test_values_and_gradients(name, count, axis): compare(PROGRAMS[name], rotations(8 if axis == 0 else 3, 4, 2), place=sharded(count, axis))
 
+def test_reading_the_result_keeps_its_gradient():
+  y = (x := sharded(2, 0)(Tensor.ones(4)).realize()).associative_scan(mul)
+  same(y, [1, 1, 1, 1])
+  same(y.sum().gradient(x)[0], [4, 3, 2, 1])
+
 @pytest.mark.parametrize("at", [2, 5])
 def test_product_with_no_gradient_adds_none(at):
   x = sharded(2, 0)(Tensor([nan if i == at else 2. for i in range(8)])).realize()

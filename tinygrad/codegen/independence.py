@@ -1,4 +1,4 @@
-# A kernel's THREAD launches may overlap only if none of them touches an element that another one writes.
+# A kernel's THREAD launches may overlap if none of them touches an element that another one writes.
 import math
 from dataclasses import replace
 from tinygrad.dtype import AddrSpace

@@ -4,18 +4,24 @@ from tinygrad.uop.axis import delay, is_head
 from tinygrad.uop.ops import Ops, UOp
 from tinygrad.uop.scan import Body, ScanInfo, is_const, params
 
-class Step(NamedTuple):
+class Operands(NamedTuple):
   carry: Sequence[UOp]
   inputs: Sequence[UOp]
 
+  def flat(self) -> list[UOp]: return [*self.carry, *self.inputs]
+
+  @staticmethod
+  def of(flat:Sequence[UOp]) -> 'Operands': return Operands(flat[:len(flat)//2], flat[len(flat)//2:])
+
 def times(body:Body, a:UOp, b:UOp) -> UOp:
   """A product in the gradient of `body`. If that selects, or is a cumprod, zero beats NaN and infinity: what has no gradient adds none."""
+  if not body.pointwise: return a * b
   selects = any(y.op_in_backward_slice_with_self(Ops.WHERE, Ops.MAX) for y in body.results)
-  if not (body.pointwise and (selects or body.is_lone(Ops.MUL))) or is_const(a) or is_const(b): return a * b
+  if not (selects or body.is_lone(Ops.MUL)) or is_const(a) or is_const(b): return a * b
   # only a NaN is replaced, which keeps the derivative at zero
   return ((a * b).isnan() & (a.eq(0) | b.eq(0))).where(0, a * b)
 
-def pull_back(body:Body, step:Step, seeds:dict[int, UOp]) -> Step:
+def pull_back(body:Body, step:Operands, seeds:dict[int, UOp]) -> Operands:
   """The gradient of each operand of `step`, given those of some of its results."""
   from tinygrad.mixin.gradient import compute_gradient
   results, operands = [body.results[i] for i in seeds], body.carry + body.inputs
@@ -23,18 +29,18 @@ def pull_back(body:Body, step:Step, seeds:dict[int, UOp]) -> Step:
   found = compute_gradient(UOp.maketuple(*results), UOp.maketuple(*seed_params), {p for p in operands if p.is_floating_point()})
   grads = UOp.maketuple(*[found.get(p, p.const_like(0)) for p in operands])
 
-  values = dict(zip(operands + seed_params, (*step.carry, *step.inputs, *seeds.values())))
+  values = dict(zip(operands + seed_params, (*step.flat(), *seeds.values())))
   for u in grads.toposort(lambda u: u not in values):
     if any(s in seeded for s in u.src): seeded[u] = None
     srcs = tuple(values[s] for s in u.src)
     values[u] = times(body, *srcs) if u.op is Ops.MUL and u in seeded else u.replace(src=srcs)
-  return Step(values[grads].src[:len(body.carry)], values[grads].src[len(body.carry):])
+  return Operands.of(values[grads].src)
 
-def all_steps(scan:UOp) -> Step:
+def all_steps(scan:UOp) -> Operands:
   """The operands of every step. The head has no step, and is detached to keep a NaN derivative there out of higher orders."""
   axis, reverse = scan.arg.axis, scan.arg.reverse
   def past_head(x:UOp) -> UOp: return is_head(x, axis, reverse).where(x.detach(), x)
-  return Step([past_head(delay(y, axis, reverse)) for y in scan.arg(*scan.src)], [past_head(x) for x in scan.src])
+  return Operands([past_head(delay(y, axis, reverse)) for y in scan.arg(*scan.src)], [past_head(x) for x in scan.src])
 
 def live_seeds(ctx:UOp, scan:UOp) -> dict[int, UOp]:
   """The gradient of each float leaf that a gradient reaches, or zero if one only reaches it through the carry."""
@@ -68,7 +74,7 @@ class _Affine(NamedTuple):
     slope = {(j, i): UOp.usum(*row_times(j, {m: s for (m,k),s in later.slope.items() if k == i})) for j,i in self.slope}
     return _Affine(offset, slope)
 
-def _reach(scan:UOp, steps:Step, seeds:dict[int, UOp]) -> dict[int, UOp]:
+def _reach(scan:UOp, steps:Operands, seeds:dict[int, UOp]) -> dict[int, UOp]:
   """The whole gradient of each result. Affine maps compose, so this scan is associative too, and is lowered like any other."""
   body, axis, backward = scan.arg.body, scan.arg.axis, not scan.arg.reverse
   slope: dict[tuple[int, int], UOp] = {}

@@ -1,26 +1,19 @@
 # Calls a scan's `fn` so that it can neither read nor change the tensors behind its operands.
-import functools
 from typing import Any, Callable
 from tinygrad.dtype import strong_dtype
+from tinygrad.mixin.immutable import immutable
 from tinygrad.mixin.nested import named_leaves, nest
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import Ops, UOp
 from tinygrad.uop.scan_tree import Combine
 
 PLACEHOLDER = "scan operand"
-IN_PLACE = ("add", "sub", "mul", "truediv", "floordiv", "pow", "and", "or", "xor", "lshift", "rshift", "matmul")
 
 def placeholders(xs:list[UOp], axis:int, length:int) -> list[UOp]:
   return [UOp.param(next(UOp.unique_num), x.dtype, put(x.shape, axis, length), x.device, name=PLACEHOLDER) for x in xs]
 
 def refuse_placeholder(param:UOp) -> None:
   if param.arg.name == PLACEHOLDER: raise IndexError("a scan's fn is traced, so it must not realize its operands or read their values")
-
-@functools.cache
-def _operand_type(tensor:type) -> Any:
-  """A subclass for which `a += b` means `a = a + b`. Any tensor passes for one, since methods check `isinstance(x, type(self))`."""
-  metaclass = type("OperandType", (type(tensor),), {"__instancecheck__": lambda _, x: isinstance(x, tensor)})
-  return metaclass(tensor.__name__, (tensor,), {f"__i{op}__": lambda *_: NotImplemented for op in IN_PLACE})
 
 def _unshield(results:list[UOp], shields:list[UOp]) -> list[UOp]:
   """Takes the shields off the operands. An assign to what was computed from them becomes the assigned value."""
@@ -34,7 +27,7 @@ def _unshield(results:list[UOp], shields:list[UOp]) -> list[UOp]:
 def on_uops(fn:Callable[[Any, Any], Any], like:Any) -> Combine:
   """Turns a function of two structures like `like` into a function of their leaves' UOps, and checks what it returns."""
   types: list[Any] = [type(x) for _,x in named_leaves(like, like, "input")]
-  def wrap(side:list[UOp]) -> Any: return nest(like, (u if t is UOp else _operand_type(t)(u) for t,u in zip(types, side)))
+  def wrap(side:list[UOp]) -> Any: return nest(like, (u if t is UOp else immutable(t)(u) for t,u in zip(types, side)))
   def combine(left:list[UOp], right:list[UOp]) -> list[UOp]:
     # an op that leaves the value alone shields the buffer behind an operand from an assign
     left, right = ([x.contiguous_backward() for x in side] for side in (left, right))

@@ -20,32 +20,39 @@ class _Leaf(NamedTuple):
   value: UOp             # an input or a constant of the trace
   axes: tuple[int, ...]  # for each of its axes wider than 1, the axis of the scan's shape that it runs along
 
-def _scan_shape(xs:list[UOp], trace:Body, shape:tuple[sint, ...], axis:int, reverse:bool) -> list[UOp]:
-  """Scans the leaves of `shape` with a scalar body. All else that they read is broadcast to `shape`, as more leaves."""
-  leaves = [_Leaf(p, tuple(_wide(p))) for p,x in zip(trace.inputs, xs) if x.shape == shape]
-  def read(role:str, leaf:_Leaf) -> UOp:
-    if leaf not in leaves: leaves.append(leaf)
-    return param(role, leaves.index(leaf), leaf.value.dtype).cast(leaf.value.dtype)
+class _Scalars:
+  """Gives each value of a trace as a scalar. What it reads on the way is added to `leaves`."""
+  def __init__(self, trace:Body, leaves:list[_Leaf]):
+    self.trace, self.leaves = trace, leaves
+    self.of = functools.cache(self._of)
 
-  @functools.cache
-  def scalar(u:UOp, axes:tuple[int, ...]) -> UOp:
-    if u in trace.carry: return read("carry", _Leaf(trace.inputs[trace.carry.index(u)], axes))
-    if u in trace.inputs + trace.constants: return read("input", _Leaf(u, axes))
-    if is_const(u): return scalar(u.src[0], ()).cast(u.dtype) if u.src else u
-    if u.op is Ops.RESHAPE: return scalar(u.src[0], axes)
+  def _of(self, u:UOp, axes:tuple[int, ...]) -> UOp:
+    if u in self.trace.carry: return self._read("carry", _Leaf(self.trace.inputs[self.trace.carry.index(u)], axes))
+    if u in self.trace.inputs + self.trace.constants: return self._read("input", _Leaf(u, axes))
+    if is_const(u): return self.of(u.src[0], ()).cast(u.dtype) if u.src else u
+    if u.op is Ops.RESHAPE: return self.of(u.src[0], axes)
     along = dict(zip([u.marg[d] for d in _wide(u)] if u.op is Ops.PERMUTE else _wide(u), axes))
-    srcs = [scalar(s, tuple(along[d + u.ndim - s.ndim] for d in _wide(s))) for s in operands(u)]
+    srcs = [self.of(s, tuple(along[d + u.ndim - s.ndim] for d in _wide(s))) for s in operands(u)]
     return srcs[0] if u.op in GroupOp.Movement else u.replace(src=tuple(srcs))
 
-  srcs, results = [], []
-  for i,(value,axes) in enumerate(leaves):  # grows as it is walked
+  def _read(self, role:str, leaf:_Leaf) -> UOp:
+    if leaf not in self.leaves: self.leaves.append(leaf)
+    return param(role, self.leaves.index(leaf), leaf.value.dtype).cast(leaf.value.dtype)
+
+def _scan_shape(xs:list[UOp], trace:Body, shape:tuple[sint, ...], axis:int, reverse:bool) -> list[UOp]:
+  """Scans the leaves of `shape` with a scalar body. All else that they read is broadcast to `shape`, as more leaves."""
+  scalars = _Scalars(trace, [_Leaf(p, tuple(_wide(p))) for p,x in zip(trace.inputs, xs) if x.shape == shape])
+  srcs: list[UOp] = []
+  results: list[UOp] = []
+  while len(srcs) < len(scalars.leaves):
+    value, axes = scalars.leaves[len(srcs)]
     along = dict(zip(_wide(value), axes))
     if value in trace.constants:
+      results.append(param("input", len(srcs), value.dtype))
       srcs.append(_broadcast(value, along, shape))
-      results.append(param("input", i, value.dtype))
     else:
-      srcs.append(_broadcast(xs[j:=trace.inputs.index(value)], along | {axis: axis}, shape))
-      results.append(scalar(trace.results[j], axes))
+      results.append(scalars.of(trace.results[i:=trace.inputs.index(value)], axes))
+      srcs.append(_broadcast(xs[i], along | {axis: axis}, shape))
   body = Body(params("carry", srcs, scalar=True), params("input", srcs, scalar=True), tuple(results))
   return ScanInfo(body, axis, reverse)(*srcs)
 

@@ -1,11 +1,11 @@
 # A scan whose body works on whole slices, such as a matmul, and its gradient.
-from typing import Callable, Iterable, Sequence
+from typing import Iterable, Sequence
 from tinygrad.dtype import strong_dtype
 from tinygrad.helpers import all_int
-from tinygrad.mixin.scan_gradient import Step, all_steps, live_seeds, pull_back
-from tinygrad.uop.axis import delay, head
+from tinygrad.mixin.scan_gradient import Operands, all_steps, live_seeds, pull_back
+from tinygrad.uop.axis import delay
 from tinygrad.uop.ops import GroupOp, Ops, UOp
-from tinygrad.uop.scan import Body, ScanGradInfo, ScanInfo, params
+from tinygrad.uop.scan import Body, ScanGradInfo, ScanInfo, params, scan_in_order
 
 BATCHABLE = GroupOp.ALU | GroupOp.Movement | {Ops.PARAM, Ops.CAST, Ops.REDUCE, Ops.STACK, Ops.DETACH, Ops.CONTIGUOUS}
 
@@ -35,20 +35,13 @@ def _serial_gradient(ctx:UOp, scan:UOp) -> list[UOp]:
   body, axis, reverse = scan.arg.body, scan.arg.axis, scan.arg.reverse
   seeds, steps = live_seeds(ctx, scan), all_steps(scan)
 
-  def reach(own:Step, next_step:Step) -> list[UOp]:
-    pulled = pull_back(body, next_step, dict(zip(seeds, own.carry))).carry
-    return [seed + pulled[i] for i,seed in zip(seeds, own.inputs)]
-  next_steps = Step(*([delay(x, axis, not reverse) for x in side] for side in steps))
-  reached = dict(zip(seeds, _loop(list(seeds.values()), next_steps, reach, axis, not reverse)))
+  def reach(later:Sequence[UOp], own:Sequence[UOp], next_step:Sequence[UOp]) -> list[UOp]:
+    pulled = pull_back(body, Operands.of(next_step), dict(zip(seeds, later))).carry
+    return [seed + pulled[i] for i,seed in zip(seeds, own)]
+  next_steps = [delay(x, axis, not reverse) for x in steps.flat()]
+  reached = dict(zip(seeds, scan_in_order(list(seeds.values()), next_steps, reach, axis, not reverse)))
 
   # the head is its own result, and every other input gets its share of its step. a loop that carries nothing works those out
-  def share(own:Step, step:Step) -> Sequence[UOp]: return pull_back(body, step, {i: own.inputs[i] for i in seeds}).inputs
-  return _loop([reached.get(i, x.const_like(0)) for i,x in enumerate(scan.src)], steps, share, axis, reverse)
-
-def _loop(xs:list[UOp], steps:Step, fn:Callable[[Step, Step], Sequence[UOp]], axis:int, reverse:bool) -> list[UOp]:
-  """Scans `xs` in order. `fn` gets its own operands, and the current slices of `steps`, which ride along as more leaves."""
-  srcs = [*xs, *steps.carry, *steps.inputs]
-  carry, inputs = (params(role, [head(x, axis) for x in srcs]) for role in ("carry", "input"))
-  own, riders = Step(carry[:len(xs)], inputs[:len(xs)]), inputs[len(xs):]
-  results = fn(own, Step(riders[:len(steps.carry)], riders[len(steps.carry):]))
-  return ScanInfo(Body(carry, inputs, (*results, *riders)), axis, reverse, associative=False)(*srcs)[:len(xs)]
+  def share(_:Sequence[UOp], whole:Sequence[UOp], step:Sequence[UOp]) -> Sequence[UOp]:
+    return pull_back(body, Operands.of(step), {i: whole[i] for i in seeds}).inputs
+  return scan_in_order([reached.get(i, x.const_like(0)) for i,x in enumerate(scan.src)], steps.flat(), share, axis, reverse)

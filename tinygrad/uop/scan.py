@@ -1,8 +1,9 @@
-# A SCAN has a src for each leaf, then one for each constant of its body. GETTUPLE i reads the result of leaf i.
+# Src i of a SCAN is leaf i of its input, and GETTUPLE i reads that leaf's result.
 from __future__ import annotations
-from dataclasses import dataclass
-from typing import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Callable, Iterable, Sequence
 from tinygrad.dtype import DType, strong_dtype
+from tinygrad.uop.axis import head
 from tinygrad.uop.ops import GroupOp, Ops, UOp, sint
 
 # ops that steer the gradient or the scheduler, and leave the value alone
@@ -10,28 +11,32 @@ MARKERS = {Ops.DETACH, Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD}
 
 @dataclass(frozen=True)
 class Body:
-  """One step of a scan, as a function of PARAMs. They are scalars if it is pointwise, and slices of length 1 otherwise."""
+  """One step of a scan, as a function of PARAMs."""
   carry: tuple[UOp, ...]           # each leaf's previous result
   inputs: tuple[UOp, ...]          # each leaf's current element
   results: tuple[UOp, ...]
-  constants: tuple[UOp, ...] = ()  # the same at every step
+  constants: tuple[UOp, ...] = ()  # what the function captured, which is the same at every step
 
   def __call__(self, carry:Sequence[UOp], inputs:Sequence[UOp], constants:Sequence[UOp]=()) -> list[UOp]:
     values = dict(zip((*self.carry, *self.inputs, *self.constants), (*carry, *inputs, *constants)))
     return list(UOp.maketuple(*self.results).substitute(values, walk=True).src)
 
   @property
-  def pointwise(self) -> bool: return self.inputs[0].shape == ()
+  def pointwise(self) -> bool:
+    """Whether the PARAMs are scalars. Otherwise they are slices of length 1."""
+    return self.inputs[0].shape == ()
 
   def is_lone(self, op:Ops) -> bool: return [(y.op, set(y.src)) for y in self.results] == [(op, {*self.carry, *self.inputs})]
 
-  def carried(self, leaves:Iterable[int], regrouped:bool=False) -> list[int]:
-    """The leaves to carry in order to get `leaves`. Once steps are regrouped, what a body reads as an input is a result too."""
+  def carried(self, leaves:Iterable[int]) -> list[int]:
+    """The leaves to carry in order to get `leaves`."""
     found = list(leaves)
-    for i in found:
-      read = self.results[i].backward_slice_with_self
-      found += [j for j,p in enumerate(self.carry) if j not in found and (p in read or (regrouped and self.inputs[j] in read))]
+    for i in found: found += [j for j,p in enumerate(self.carry) if j not in found and p in self.results[i].backward_slice_with_self]
     return sorted(found)
+
+  def regrouped(self, leaves:Iterable[int]) -> list[int]:
+    """The same once steps are regrouped. Then an input of a step can be a result too, so it counts as a carry."""
+    return replace(self, results=tuple(self(self.carry, self.carry))).carried(leaves)
 
 @dataclass(frozen=True)
 class ScanInfo:
@@ -45,6 +50,9 @@ class ScanInfo:
 
   def __call__(self, *srcs:UOp) -> list[UOp]: return [self.node(*srcs).gettuple(i) for i in range(len(self.body.results))]
 
+  def leaves_and_constants(self, srcs:Sequence[UOp]) -> tuple[list[UOp], list[UOp]]:
+    return list(srcs[:len(self.body.inputs)]), list(srcs[len(self.body.inputs):])
+
   def shard_axis(self, srcs:Sequence[UOp]) -> int|None:
     return next((x.axis for x in srcs if x.axis not in (None, self.axis) and self.body.pointwise), None)
 
@@ -54,11 +62,22 @@ class ScanGradInfo:
   of: ScanInfo|ScanGradInfo
   seeded: tuple[int, ...]
 
+  def primals_and_seeds(self, srcs:Sequence[UOp]) -> tuple[list[UOp], dict[int, UOp]]:
+    return list(srcs[:-len(self.seeded)]), dict(zip(self.seeded, srcs[-len(self.seeded):]))
+
 def param(role:str, i:int, dtype:DType, shape:tuple[sint, ...]=()) -> UOp:
   return UOp.param(i, strong_dtype(dtype), shape, name=role, addrspace=None)
 
 def params(role:str, likes:Iterable[UOp], scalar:bool=False) -> tuple[UOp, ...]:
   return tuple(param(role, i, x.dtype, () if scalar else x.shape) for i,x in enumerate(likes))
+
+def scan_in_order(xs:list[UOp], riders:list[UOp], step:Callable[..., Sequence[UOp]], axis:int, reverse:bool) -> list[UOp]:
+  """Scans slices of `xs` with `step(carry, inputs, ridden)`. The riders are more leaves, which are only read: `ridden` has their current slices."""
+  slices, own = [head(x, axis) for x in xs + riders], len(xs)
+  carry, inputs = params("carry", slices), params("input", slices)
+  ridden = inputs[own:]
+  body = Body(carry, inputs, (*step(carry[:own], inputs[:own], ridden), *ridden))
+  return ScanInfo(body, axis, reverse, associative=False)(*xs, *riders)[:own]
 
 def operands(u:UOp) -> tuple[UOp, ...]: return u.src[:1] if u.op in GroupOp.Movement else u.src
 

@@ -6,29 +6,38 @@ from tinygrad.uop.ops import UOp
 Combine = Callable[[list[UOp], list[UOp]], list[UOp]]
 
 def tree(xs:list[UOp], fn:Combine, axis:int, reverse:bool=False) -> list[UOp]:
-  """Scans the pairs to get the odd positions, then fills in the even ones: 2n combines, 2*log2(n) deep."""
   if reverse: return [y.flip(axis) for y in tree([x.flip(axis) for x in xs], fn, axis)]
   if isinstance(n:=xs[0].shape[axis], UOp): return _padded_tree(xs, fn, axis, n)
-  if n == 1: return xs
+  # the result reads only what was stored on the way, so it is safe from a later assign to the input
+  return _level(xs, [scratch(fresh(head(x, axis))) for x in xs], fn, axis)
 
+def fresh(x:UOp) -> UOp:
+  """A node of its own, which shares neither a buffer nor a gradient with `x`."""
+  return UOp.const(True).where(x, x)
+
+def scratch(x:UOp) -> UOp:
+  """Stores `x`. The tag keeps realize from putting the buffer in the place of `x`, which would cut the gradient."""
+  return x.contiguous(tag=())
+
+def _level(xs:list[UOp], heads:list[UOp], fn:Combine, axis:int) -> list[UOp]:
+  """Scans the pairs to get the odd positions, then fills in the even ones: 2n combines in all, 2*log2(n) deep."""
+  if (n:=int(xs[0].shape[axis])) == 1: return heads
   def every_other(start:int, count:int) -> list[UOp]:
-    return [cut(cut(_pairs(x, axis), axis+1, start%2, 1).squeeze(axis+1), axis, start//2, count) for x in xs]
-  def combine(left:list[UOp], right:list[UOp]) -> list[UOp]: return [y.contiguous_backward().contiguous() for y in fn(left, right)]
+    pairs = [x.pad_to(put(x.shape, axis, n + n%2)).unflatten(axis, ((n+1)//2, 2)) for x in xs]
+    return [cut(cut(p, axis+1, start%2, 1).squeeze(axis+1), axis, start//2, count) for p in pairs]
+  def combine(left:list[UOp], right:list[UOp]) -> list[UOp]: return [scratch(y.contiguous_backward()) for y in fn(left, right)]
 
-  odd = tree(combine(every_other(0, n//2), every_other(1, n//2)), fn, axis)
+  joined = combine(every_other(0, n//2), every_other(1, n//2))
+  odd = [scratch(y) for y in _level(joined, [head(y, axis) for y in joined], fn, axis)]
   even = combine([cut(y, axis, 0, (n-1)//2) for y in odd], every_other(2, (n-1)//2)) if n > 2 else odd
-  return [_weave(*parts, axis) for parts in zip(xs, even, odd)]
+  return [_weave(*parts, axis, n) for parts in zip(heads, even, odd)]
 
-def _pairs(x:UOp, axis:int) -> UOp:
-  n = int(x.shape[axis])
-  return x.pad_to(put(x.shape, axis, n + n%2)).unflatten(axis, ((n+1)//2, 2))
-
-def _weave(x:UOp, even:UOp, odd:UOp, axis:int) -> UOp:
-  """Returns x[0], odd[0], even[0], odd[1], even[1] and so on, up to the length of `x`."""
-  pairs = _pairs(x, axis)
-  even, odd = (y.pad_to(put(y.shape, axis, pairs.shape[axis])).unsqueeze(axis+1) for y in (even, odd))
-  woven = is_head(pairs, axis+1).where(is_head(pairs, axis).where(pairs, delay(even, axis)), odd)
-  return cut(woven.flatten(axis, axis+1), axis, 0, x.shape[axis]).contiguous()
+def _weave(first:UOp, even:UOp, odd:UOp, axis:int, n:int) -> UOp:
+  """Returns `n` of first, odd[0], even[0], odd[1], even[1] and so on."""
+  first, even, odd = (y.pad_to(put(y.shape, axis, (n+1)//2)).unsqueeze(axis+1) for y in (first, even, odd))
+  evens = is_head(even, axis).where(first, delay(even, axis))
+  pairs = is_head(odd.expand(put(odd.shape, axis+1, 2)), axis+1).where(evens, odd)
+  return cut(pairs.flatten(axis, axis+1), axis, 0, n)
 
 def _padded_tree(xs:list[UOp], fn:Combine, axis:int, n:UOp) -> list[UOp]:
   """A Variable length is padded to its maximum. One more leaf tells the real elements from the padding."""

@@ -31,6 +31,7 @@ def _join(todo:Iterator[int], helpers:list[threading.Lock]) -> None:
 
 def launch(run:Callable[[int], object], count:int, concurrently:bool) -> bool:
   """Calls `run` for each thread id below `count`. Returns whether they take long enough in all to pay for waking a thread."""
+  # the threads share one iterator, from which the GIL lets each id be taken once
   todo, size, errors = iter(range(count)), NUM_CPU_THREADS.value, list[Exception]()
   helpers = [threading.Lock() for _ in range(min(count, size)-1 if concurrently else 0)]
   try:

@@ -1,48 +1,37 @@
 # Picks a loop or a tree for a body on slices, and for its gradients.
-from dataclasses import replace
 from typing import Sequence
 from tinygrad.schedule.scan import plan
-from tinygrad.uop.axis import head
 from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat
-from tinygrad.uop.scan import Body, ScanGradInfo, ScanInfo, params
+from tinygrad.uop.scan import ScanGradInfo, ScanInfo, scan_in_order
 from tinygrad.uop.scan_tree import tree
 
 def expand_slices(node:UOp) -> UOp|None:
   if node.op is Ops.SCAN and (node.arg.body.pointwise or not node.arg.associative): return None
   return UOp.maketuple(*_expand(node.arg, node.src))
 
-def _store_in_place(dest:UOp, node:UOp, result:UOp) -> UOp|None:
-  """A tree's last kernel can write straight to where its result is stored."""
-  if (ys:=expand_slices(node)) is None or (y:=ys.src[result.arg]).op is not Ops.CONTIGUOUS: return None
-  return dest.store(y.src[0])
-
-pm_expand_slices = PatternMatcher([
-  (UPat.var("dest").store(UPat(Ops.SCAN, name="node").f(Ops.GETTUPLE, name="result")), _store_in_place),
-  (UPat(GroupOp.Scan, name="node"), expand_slices),
-])
+pm_expand_slices = PatternMatcher([(UPat(GroupOp.Scan, name="node"), expand_slices)])
 
 def _expand(info:ScanInfo|ScanGradInfo, srcs:Sequence[UOp]) -> list[UOp]:
   if isinstance(info, ScanGradInfo): return _gradient(info, srcs)
-  xs, constants = list(srcs[:len(info.body.inputs)]), srcs[len(info.body.inputs):]
-  return serial(info, xs, constants) if plan.loops_slices(info, srcs) else batched_tree(info, xs, constants)
+  xs, constants = info.leaves_and_constants(srcs)
+  return _looped(info, xs, constants) if plan.loops_slices(info.body, xs, constants) else batched_tree(info, xs, constants)
 
 def _gradient(info:ScanGradInfo, srcs:Sequence[UOp]) -> list[UOp]:
-  # on stand-ins, so that a src which is made of another one passes no gradient to it
+  """Autograd of the lowering that was picked. It runs on stand-ins, so that a src which is made of another passes no gradient to it."""
   stand_ins = [UOp.param(next(UOp.unique_num), x.dtype, x.shape, x.device) for x in srcs]
-  xs, seeds = stand_ins[:-len(info.seeded)], stand_ins[-len(info.seeded):]
+  xs, seeds = info.primals_and_seeds(stand_ins)
   ys = _expand(info.of, xs)
-  total = UOp.usum(*[(ys[i] * seed).sum() for i,seed in zip(info.seeded, seeds)])
+  total = UOp.usum(*[(ys[i] * seed).sum() for i,seed in seeds.items()])
   floats = [x for x in xs if x.is_floating_point()]
   grads = dict(zip(floats, total.gradient(*floats)))
   return list(UOp.maketuple(*[grads.get(x, x.const_like(0)) for x in xs]).substitute(dict(zip(stand_ins, srcs)), walk=True).src)
 
-def serial(info:ScanInfo, xs:list[UOp], constants:Sequence[UOp]) -> list[UOp]:
-  """The same scan, taken in order. Each constant rides along as one more leaf, so it needs no gradient rule of its own."""
-  srcs = xs + [c.expand((1,)*info.axis + (xs[0].shape[info.axis],) + c.shape) for c in constants]
-  carry, inputs = (params(role, [head(x, info.axis) for x in srcs]) for role in ("carry", "input"))
-  riders = inputs[len(xs):]
-  results = info.body(carry[:len(xs)], inputs[:len(xs)], [p.reshape(c.shape) for p,c in zip(riders, constants)])
-  return replace(info, body=Body(carry, inputs, (*results, *riders)), associative=False)(*srcs)[:len(xs)]
+def _looped(info:ScanInfo, xs:list[UOp], constants:Sequence[UOp]) -> list[UOp]:
+  """Each constant rides along as one more leaf, so it needs no gradient rule of its own."""
+  def step(carry:Sequence[UOp], inputs:Sequence[UOp], ridden:Sequence[UOp]) -> list[UOp]:
+    return info.body(carry, inputs, [x.reshape(c.shape) for x,c in zip(ridden, constants)])
+  riders = [c.expand((1,)*info.axis + (xs[0].shape[info.axis],) + c.shape) for c in constants]
+  return scan_in_order(xs, riders, step, info.axis, info.reverse)
 
 def batched_tree(info:ScanInfo, xs:list[UOp], constants:Sequence[UOp]) -> list[UOp]:
   body, axis = info.body, info.axis

@@ -13,13 +13,13 @@ Index = tuple[UOp, ...]
 
 class Output(NamedTuple):
   dest: UOp   # a view of a buffer
-  value: UOp  # made of the scan's results
+  value: UOp  # a tensor
 
   def after(self, call:UOp) -> UOp: return self.dest.substitute({self.dest.base: self.dest.base.after(call)}, walk=True)
 
 def new_buffer(like:UOp, shape:tuple[sint, ...], device:str|tuple[str, ...]|None) -> UOp:
-  # the scheduler numbers its own buffers from zero up
   assert device is not None
+  # the scheduler numbers its own buffers from zero up
   buffer = UOp.new_buffer(device, prod(to_max_shape(shape)), like.dtype, -1 - next(UOp.unique_num))
   return buffer.reshape(to_max_shape(shape)).shrink_to(shape)
 
@@ -60,6 +60,7 @@ class Builder:
     sink = done.sink(*slots)
     slots |= {u: -1 for u in used if u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU}
     sink = sink.substitute({p: p.replace(arg=replace(p.arg, slot=slot)) for p,slot in slots.items()}, walk=True)
+    # no output is read, and where two tasks overlap they write the same values
+    info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=False, independent=True)
     # the tag keeps every optimizer away from the serial loops
-    info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", independent=True)
     return sink.replace(arg=info, tag=1).call(*outs, *ins)

@@ -1,5 +1,4 @@
 # A long scan with few lanes takes three kernels: reduce each chunk, scan the chunks' totals, then scan each chunk from its base.
-# One pass with look-back would move less, but needs forward progress between workgroups, which Metal and WebGPU do not promise.
 from dataclasses import replace
 from tinygrad.helpers import ceildiv
 from tinygrad.schedule.scan.builder import Builder, Output, new_buffer
@@ -16,9 +15,9 @@ def chunk_bases(scan:UOp, leaves:list[int], plan:Plan, fuse:bool, device:str|tup
   info, shape = scan.arg, scan.src[0].shape
   per_chunk = put(shape, info.axis, ssimplify(ceildiv(shape[info.axis], plan.chunk)))
   totals = [Output(new_buffer(y, per_chunk, device), y) for y in info(*scan.src)]
-  reduced = _totals_kernel(Builder(fuse), scan, {i: totals[i].dest for i in info.body.carried(leaves, regrouped=True)}, plan)
+  reduced = _totals_kernel(Builder(fuse), scan, {i: totals[i].dest for i in info.body.regrouped(leaves)}, plan)
 
-  # strictly in order: unless a chunk's base is exactly the result before it, a sum could fall from one chunk to the next
+  # the totals are scanned strictly in order, so that each base is the one before it joined with one total
   tiling = tile_lanes(k:=Builder(), per_chunk, info.axis, one_lane_each(plan))
   lane = tuple(i.valid(tiling.owned) for i in tiling.corner)
   joined, bases = serial_kernel(k, replace(info, reverse=False).node(*[out.after(reduced) for out in totals]), leaves, lane)

@@ -1,24 +1,26 @@
-# A kernel may need a buffer as it was before an assign, and also a value from after it. No order of kernels allows that.
+#   old = x.cumsum(); x.assign(x * 2); old + x.sum()
+# Fused, that is one kernel which reads x as it was before the assign, and needs a value from after it. No order of kernels allows that.
 # What fuses with a scan is not what would fuse with a reduce, so in a graph with scans the old contents are copied first.
 from tinygrad.dtype import AddrSpace
 from tinygrad.schedule.scan.arguments import stored
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 
-def _operands(u:UOp) -> tuple[UOp, ...]: return u.src[1:] if u.op in (Ops.STORE, Ops.AFTER, Ops.CALL) else u.src
+def _is_read(u:UOp, position:int) -> bool:
+  """Whether `u` takes the value of that src. It may only pass the buffer on, or write to it."""
+  return u.op not in (Ops.AFTER, Ops.SINK) and not (position == 0 and u.op in (Ops.STORE, Ops.CALL))
 
 def _conflicts(nodes:list[UOp]) -> dict[UOp, list[UOp]]:
   """For each node that has any, the states of buffers that it reads, but that are overwritten before it can run."""
   states = {u.src[0].base: None for u in nodes if u.op is Ops.AFTER and u.addrspace is not AddrSpace.ALU}
   bit = {state: 1 << i for i,state in enumerate(states)}
-  reads: dict[UOp, int] = {}
+  reads: dict[UOp, int] = {}        # sets of states, as bits
   overwritten: dict[UOp, int] = {}
   for u in nodes:
-    reads[u] = overwritten[u] = 0
-    for s in u.src: overwritten[u] |= overwritten.get(s, 0)
-    if u.op is Ops.AFTER: overwritten[u] |= bit.get(u.src[0].base, 0)
-    elif u.op is not Ops.SINK:
-      for s in _operands(u): reads[u] |= reads[s]
-    reads[u] |= bit.get(u, 0)
+    reads[u] = bit.get(u, 0)
+    overwritten[u] = bit.get(u.src[0].base, 0) if u.op is Ops.AFTER else 0
+    for i,s in enumerate(u.src):
+      overwritten[u] |= overwritten.get(s, 0)
+      if _is_read(u, i): reads[u] |= reads[s]
   return {u: [state for state in states if both & bit[state]] for u in nodes if (both:=reads[u] & overwritten[u])}
 
 def copy_overwritten(sink:UOp) -> UOp:
@@ -29,9 +31,9 @@ def copy_overwritten(sink:UOp) -> UOp:
   copied: dict[UOp, UOp] = {}  # a stale state and its views, as views of the copy
   for u in nodes:
     # a call with no conflict of its own may be the one that writes
-    is_reader = u.op not in GroupOp.Movement|{Ops.AFTER, Ops.SINK} and (u.op is not Ops.CALL or u in conflicts)
-    kept = len(u.src) - len(_operands(u)) if is_reader else len(u.src)
-    rebuilt[u] = u.replace(src=(*[rebuilt.get(s, s) for s in u.src[:kept]], *[copied.get(s, rebuilt[s]) for s in u.src[kept:]]))
+    takes_copies = u.op not in GroupOp.Movement and (u.op is not Ops.CALL or u in conflicts)
+    srcs = [copied[s] if takes_copies and s in copied and _is_read(u, i) else rebuilt.get(s, s) for i,s in enumerate(u.src)]
+    rebuilt[u] = u.replace(src=tuple(srcs))
     if u in stale: copied[u] = stored(rebuilt[u])
     elif u.op in GroupOp.Movement and u.src[0] in copied: copied[u] = u.replace(src=(copied[u.src[0]], *u.src[1:]))
   return rebuilt[sink]

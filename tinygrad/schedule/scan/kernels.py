@@ -14,26 +14,32 @@ class Kernels:
     self.graph, self.max_bufs, self.epilogues = graph, max_bufs, Epilogues(graph)
 
   def lower(self, old:UOp, scan:UOp) -> dict[UOp, UOp]|None:
+    """The replacements in the graph, or None if even the leaves alone are more buffers than a kernel may take."""
     return self._lower(old, scan, fuse=True) or self._lower(old, scan, fuse=False)
 
   def _lower(self, old:UOp, scan:UOp, fuse:bool) -> dict[UOp, UOp]|None:
     device = scan.device or scan.arg.device
     region = self.graph.rebuild_region(self.epilogues.region(old, fuse), old, scan)
-    outputs = {u: Output(*new.src) if u.op is Ops.STORE else Output(new_buffer(u, u.shape, device), new)
-               for u,new in region.items() if any(user not in region for user in self.graph.users[u])}
+    outputs = {u: _output(new, device) for u,new in region.items() if any(user not in region for user in self.graph.users[u])}
     calls = _calls(scan, self.graph.carried(old), list(outputs.values()), device, fuse)
 
-    # a scan that may not be regrouped has no tree to fall back on
     limit = MAX_KERNEL_BUFFERS.value or self.max_bufs.get(plans.renderer(device).target.device, plans.MAX_BUFFERS)
-    if any(len(call.src[1:]) > limit for call in calls) and (fuse or scan.arg.associative): return None
+    fits = all(len(call.src[1:]) <= limit for call in calls)
+    # a scan that may not be regrouped has no tree to fall back on
+    if not fuse and not scan.arg.associative: fits = True
+    if not fits: return None
     return {u: calls[-1] if u.op is Ops.STORE else out.after(calls[-1]) for u,out in outputs.items()}
+
+def _output(u:UOp, device:str|tuple[str, ...]) -> Output:
+  if u.op is Ops.STORE: return Output(*u.src)
+  return Output(new_buffer(u, u.shape, device), u)
 
 def _calls(scan:UOp, leaves:list[int], outputs:list[Output], device:str|tuple[str, ...], fuse:bool) -> list[UOp]:
   """The calls that it takes to write `outputs`, in the order in which they run."""
   k, body = Builder(fuse), scan.arg.body
   if not body.pointwise: return [slice_kernel(k, scan, leaves, outputs)]
   plan = plans.choose(scan, plans.renderer(device), plans.is_costly(*body.results, *scan.src, *[out.value for out in outputs]))
-  if plan.group: leaves = body.carried(leaves, regrouped=True)
+  if plan.group: leaves = body.regrouped(leaves)
   calls: list[UOp] = []
   bases: dict[int, UOp] = {}
   if plan.chunk: calls, bases = chunk_bases(scan, leaves, plan, fuse, device)

@@ -23,7 +23,7 @@ class Loop:
     turn = self._each_turn(UOp.group(*self.carry.start(lane)).end(*lane.loops))
     take = workgroup_turn if self.plan.group else serial_turn
     steps, state = take(turn, self.carry.load(turn.lane), self.carry.follows(turn))
-    stores = [self._store(turn, step, out) for step in steps for out in outputs]
+    stores = [store for step in steps for store in self._stores(turn, step, outputs)]
     return UOp.group(*self.carry.store(turn, state), *stores).end(turn.number, *turn.lane.loops)
 
   def _each_turn(self, ready:UOp) -> Turn:
@@ -34,7 +34,8 @@ class Loop:
     chunks_left = self.tiling.lanes[axis] - lane.at[axis]
     return Turn(self.k, self.scan, lane, number, start=(number - chunks_left * turns) * size + n, size=size)
 
-  def _store(self, turn:Turn, step:Step, out:Output) -> UOp:
+  def _stores(self, turn:Turn, step:Step, outputs:list[Output]) -> list[UOp]:
+    # an output reads the scan's results as if from buffers, at this very position. the step's values take the place of those loads
     results = {turn.read(step.position, self.scan.gettuple(i))[0]: y for i,y in self.carry.results(turn, step.state).items()}
-    store = UOp.store(*turn.read(step.position, out.dest, out.value)).substitute(results, walk=True)
-    return only_if(self.tiling.owned & step.owned, store) if self.plan.once else store
+    stores = [UOp.store(*turn.read(step.position, out.dest, out.value)).substitute(results, walk=True) for out in outputs]
+    return [only_if(self.tiling.owned & step.owned, store) for store in stores] if self.plan.once else stores

@@ -14,7 +14,7 @@ def serial_kernel(k:Builder, scan:UOp, wanted:list[int], lane:Index) -> tuple[UO
   carry, inputs = [r.after(*ready, t).index(0) for r in registers], k.read(index, *scan.src)
   results = [(t > 0).where(y, x) for y,x in zip(body(carry, inputs), inputs)]
 
-  outputs = {i: Output(new_buffer(results[i], scan.src[i].shape, scan.device), results[i]) for i in wanted}
-  stores = [carry[i].store(results[i]) for i in leaves] + [k.read(index, out.dest)[0].store(out.value) for out in outputs.values()]
+  outputs = {i: Output(new_buffer(results[i], scan.src[i].shape, scan.device), scan.gettuple(i)) for i in wanted}
+  stores = [carry[i].store(results[i]) for i in leaves] + [k.read(index, out.dest)[0].store(results[i]) for i,out in outputs.items()]
   call = k.call("scan_serial", UOp.group(*stores).end(t))
   return call, {i: out.after(call) for i,out in outputs.items()}

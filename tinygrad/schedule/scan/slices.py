@@ -1,5 +1,6 @@
 # The kernel of a body on slices: one serial loop, with the carry and the step's larger values on the stack.
 from tinygrad.schedule.scan.builder import Builder, Output
+from tinygrad.schedule.scan.plan import COSTLY
 from tinygrad.uop.axis import cut
 from tinygrad.uop.ops import Ops, UOp, consumer_map_from_toposort
 
@@ -28,7 +29,7 @@ def _assign(k:Builder, dest:UOp, value:UOp) -> UOp:
   return UOp.store(*k.read(index, dest, value)).end(*index)
 
 def _worth_holding(results:list[UOp]) -> list[UOp]:
-  """The results, the reduces and what is used twice. Also exp and log, which vectorize in a loop of their own."""
+  """The results, the reduces and what is used twice. Also a costly op, which vectorizes in a loop of its own."""
   def is_computed(u:UOp) -> bool: return u.base.op is not Ops.PARAM and u.op_in_backward_slice_with_self(Ops.PARAM)
   users = consumer_map_from_toposort(UOp.sink(*results).toposort())
-  return [u for u in users if u in results or u.op in (Ops.REDUCE, Ops.EXP2, Ops.LOG2) or (len(users[u]) > 1 and is_computed(u))]
+  return [u for u in users if u in results or u.op in COSTLY|{Ops.REDUCE} or (len(users[u]) > 1 and is_computed(u))]

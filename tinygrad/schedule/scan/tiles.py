@@ -2,9 +2,9 @@
 # and spare workers repeat the last task.
 from tinygrad.helpers import ceildiv, prod, round_up
 from tinygrad.schedule.scan.builder import Builder
+from tinygrad.schedule.scan.gpu import grid_launch
 from tinygrad.schedule.scan.lanes import Tiling
 from tinygrad.schedule.scan.plan import SIMD_LANES, Plan
-from tinygrad.schedule.scan.gpu import grid_launch
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import AxisType, UOp, sint, ssimplify, to_max_shape
 

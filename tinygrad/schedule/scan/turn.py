@@ -39,7 +39,8 @@ def serial_turn(turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]
     inputs = {i: _pinned(turn.k, x) for i,x in enumerate(turn.read(position, *turn.scan.src))}
     state = turn.join(state, inputs, follows | (j > 0))
     steps.append(Step(position, state, owned=position < turn.start + turn.size))
-  # a turn that starts before the head is moved up to it, and hands on the step at which it should have ended
+  # a turn that starts before the head was moved up to it. the last such turn owns the remainder of the length, so it hands on that
+  # step. with no remainder, what is handed on is never used
   early = steps[turn.scan.src[0].max_shape[turn.scan.arg.axis] % turn.size - 1].state
   return steps, {i: (turn.start < 0).where(early[i], y) for i,y in state.items()}
 
