@@ -23,6 +23,12 @@ TREE = (
       return self.cast(self.sum().dtype if op is Ops.ADD else self.dtype).associative_scan(lambda a, b: a.alu(op, b), axis)"""),
   Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_operands import refuse_placeholder"),
   Edit("tensor.py", "add_tags", "Tuple disk_copy_is_buffer", "before", '(UPat(Ops.PARAM, name="param"), refuse_placeholder),'),
+  # faults that the tree's kernels would run into
+  Edit("codegen/late/linearizer.py", "linearize", "Match op PARAM", "after", """
+    # variables are passed last. if a buffer was optimized out, their slots alone would put them among the buffers
+    if u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU: priority = -19"""),
+  Edit("renderer/cstyle.py", "ClangRenderer.render_vector_prefix", "Call ALIGNED", "append", ' and self.target.device != "CPU"'),
+  Edit("codegen/simplify.py", "mark_gated", "Attribute ctx val", "swap", "ctx[r].vmax"),
 )
 
 LOOP = (
@@ -89,12 +95,6 @@ DEVICE_NUM = (
     if call.src[0].op is Ops.PROGRAM: has_dnum |= any(v.expr == '_device_num' for v in call.src[0].arg.vars)"""),
 )
 
-VARIABLE_ORDER = (
-  Edit("codegen/late/linearizer.py", "linearize", "Match op PARAM", "after", """
-    # variables are passed last. if a buffer was optimized out, their slots alone would put them among the buffers
-    if u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU: priority = -19"""),
-)
-
 GRID = (
   Edit("codegen/__init__.py", "", "ImportFrom pm_add_gpudims", "after", "from tinygrad.codegen.grid import pad_to_grid"),
   Edit("codegen/__init__.py", "full_rewrite_to_sink", "If optimize", "after",
@@ -118,8 +118,10 @@ STACK_PROBES = (
   Edit("runtime/support/compiler_cpu.py", "ClangCompiler.__init__", "JoinedStr cachekey", "append", ' + "_probed"'),
 )
 
-UNALIGNED = (
-  Edit("renderer/cstyle.py", "ClangRenderer.render_vector_prefix", "Call ALIGNED", "append", ' and self.target.device != "CPU"'),
+VARIABLE_BOUND = (
+  Edit("uop/symbolic.py", "uop_given_valid", "Assign expr is_upper res", "after", """
+    # simplifying the bound of a loop would make it a second loop, which nothing ends
+    if any(expr in r.backward_slice for r in uop.ranges): continue"""),
 )
 
 BROADCAST = (
@@ -168,12 +170,11 @@ EDITS = {
   "sharded-copy": SHARDED_COPY,
   "assigned-view": ASSIGNED_VIEW,
   "device-num": DEVICE_NUM,
-  "variable-order": VARIABLE_ORDER,
   "grid": GRID,
   "function-kernel": FUNCTION_KERNEL,
   "schedule-settings": SCHEDULE_SETTINGS,
   "stack-probes": STACK_PROBES,
-  "unaligned": UNALIGNED,
+  "variable-bound": VARIABLE_BOUND,
   "broadcast": BROADCAST,
   "slices": SLICES,
   "cumulative": CUMULATIVE,

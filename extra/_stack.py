@@ -35,9 +35,14 @@ STACK = [
     Long cumprods and integer cumsums of 2^16 elements or more go through it. They
     then run far faster on a CPU, but take about 3*log2(n) kernels in place of 3,
     and longer to compile. A float cumsum stays as it is, since multinomial needs
-    a sum that never falls.""",
+    a sum that never falls.
+
+    Three one-line fixes keep the tree's kernels from faults that were there
+    before: an aligned load of a view at an odd offset, a variable declared among
+    the buffers, and a gate on a loop of Variable length.""",
         ("uop/axis.py", "uop/scan_tree.py", "mixin/nested.py", "mixin/scan.py", "mixin/scan_operands.py", "mixin/scan_graph.py"),
-        ("test/scan_helpers.py", "test/scan_cases.py"), ("test/test_ops.py", *_unit("scan_api")), budget=200),
+        ("test/scan_helpers.py", "test/scan_cases.py", *_unit("unaligned", "variable_order")),
+        ("test/test_ops.py", *_unit("scan_api")), budget=200),
   Patch("loop", """run a pointwise scan as one loop on a CPU
 
     Ops.SCAN holds the traced function, and the scheduler lowers it to one
@@ -61,10 +66,6 @@ STACK = [
   Patch("device-num", """bind _device_num for a kernel that went through instruction selection
 
     On CPU:X86 a sharded kernel with many arguments raised "unbound Variable".""", tests=_unit("device_num"), alone=True),
-  Patch("variable-order", """declare a kernel's variables after its buffers
-
-    If codegen dropped a buffer, a variable could land among the others, while
-    the runtime passes variables last.""", tests=_unit("variable_order"), alone=True),
   Patch("grid", """round up a launch whose length has no factors that fit the grid
 
     On WebGPU, an elementwise op on 65,537 elements raised "cannot limit dim".""", ("codegen/grid.py",), value_tests=_unit("grid"), alone=True),
@@ -80,10 +81,10 @@ STACK = [
   Patch("stack-probes", """probe large stack frames in clang's x86 kernels
 
     Windows faults on a frame that skips its 4 KB guard page.""", tests=_unit("stack_probes"), alone=True),
-  Patch("unaligned", """let clang's CPU kernels read and write a view at any offset
+  Patch("variable-bound", """leave a loop's bound alone when simplifying under a valid
 
-    x[1:].contiguous() is a view, and copying it took an aligned vector load,
-    which crashed on x86.""", tests=_unit("unaligned"), alone=True),
+    Under the valid 1 < n, a Variable n of at most 2 became a constant inside
+    its RANGE. The kernel then had a loop with no end, and did not compile.""", tests=_unit("variable_bound"), alone=True),
 
   Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
 

@@ -94,4 +94,4 @@ class TestKnownValues:
 
   def test_nan_output_has_a_nan_gradient(self):
     x = self.long([2, nan, 3], 2)
-    assert x.logcumsumexp()[2].gradient(x)[0][0].isnan().item()
+    assert x.logcumsumexp()[2].gradient(x)[0][:3].isnan().all().item()

@@ -107,6 +107,10 @@ class TestVariable:
   def test_innermost_axis(self, lowering):
     with forced(lowering): self.check(PROGRAMS["affine"], uniform(9, 21), 1, [5, 9, 1, 21])
   def test_chunks(self): self.check(PROGRAMS["cumsum"], uniform(2**19), 0, [5, 9, 1, 2**19, 513, 70001])
+  def test_maximum_of_two(self):
+    x = Tensor([2., 3.]).realize()
+    first = x[:Variable("n", 1, 2).bind(2)].cumprod(0).square().sum().gradient(x)[0]
+    assert first.square().sum().gradient(x)[0].tolist() == [2752, 2304] and first.tolist() == [40, 24]
   def test_zero_length(self):
     x = Tensor(uniform(600))[:Variable("n", 0, 600).bind(0)]
     assert (x.cumsum().sum() + x.logcumsumexp().sum()).item() == 0

@@ -26,10 +26,12 @@ class _LogSum(NamedTuple):
   total: Any
 
 def _add_scaled(a:_LogSum, b:_LogSum) -> _LogSum:
-  later = a.peak < b.peak
+  later = (a.peak < b.peak) | b.peak.isnan()
   # equal peaks are not subtracted, as they may be infinite
   scale = a.peak.ne(b.peak).where(later.where(a.peak - b.peak, b.peak - a.peak), 0).exp()
-  return _LogSum(later.where(b.peak, a.peak), later.where(a.total, b.total) * scale + later.where(b.total, a.total))
+  # a NaN scales both sides, so that it reaches the gradient of each
+  kept = later.where(b.total, a.total) * scale.isnan().where(scale, 1)
+  return _LogSum(later.where(b.peak, a.peak), later.where(a.total, b.total) * scale + kept)
 
 def logcumsumexp(x:Any, axis:int) -> Any:
   if x.ndim == 0: return x
