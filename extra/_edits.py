@@ -45,6 +45,8 @@ LOOP = (
   Edit("uop/spec.py", "spec_tensor", "Tuple valid_gettuple FUNCTION", "after", """
     (UPat(Ops.GETTUPLE, src=(UPat(GroupOp.Scan, name="t"),), name="g"), valid_gettuple),
     (UPat(Ops.SCAN, dtypes.void, name="x"), lambda x: all(s.dtype == y.dtype for s,y in zip(x.src, x.arg.body.results))),"""),
+  Edit("uop/render.py", "pyrender", "If NotImplementedError FUNCTION", "after",
+       """if u.op in GroupOp.Scan: raise NotImplementedError("a scan's body can't be pyrendered")"""),
   Edit("mixin/gradient.py", "", "ImportFrom renumber_invalid_outputs", "after", "from tinygrad.mixin.scan_gradient import pointwise_gradient"),
   Edit("mixin/gradient.py", "pm_gradient", "Tuple UNSHARD", "after", '(UPat(Ops.SCAN, name="scan"), pointwise_gradient),'),
   Edit("mixin/gradient.py", "compute_gradient", "BoolOp k FUNCTION TUPLE", "append", " or k.op in GroupOp.Scan"),
@@ -143,6 +145,37 @@ SLICES = (
   Edit("schedule/rangeify.py", "earliest_rewrites", "Name mop_cleanup", "append", "+pm_expand_slices"),
 )
 
+SIMD = (
+  Edit("uop/ops.py", "AxisType", "Assign UNROLL", "after", "SIMD = auto()  # an innermost LOOP that the compiler should vectorize"),
+  Edit("uop/ops.py", "axis_to_pos", "", "after",
+       'axis_letters[AxisType.SIMD], axis_colors[AxisType.SIMD], axis_to_pos[AxisType.SIMD] = "S", "WHITE", -1'),
+  Edit("renderer/cstyle.py", "", "alias axis_letters", "append", ", AxisType"),
+  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.simd import simd_pragma"),
+  Edit("renderer/cstyle.py", "ClangRenderer", "Assign extra_matcher", "after", """
+
+    string_rewrite = PatternMatcher([
+      (UPat(Ops.RANGE, name="x"), lambda ctx,x: simd_pragma(x) + base_rewrite.rewrite(x, ctx) if x.arg[-1] is AxisType.SIMD else None),
+    ]) + base_rewrite"""),
+  Edit("runtime/support/compiler_cpu.py", "ClangCompiler.__init__", "Match arch", "after",
+       'self.args.append("-Wno-pass-failed")  # a SIMD loop that stays scalar is still right'),
+)
+
+READOUT = (
+  # two nested loops can look the same to CPU:X86 once one's counter is spilled, so their labels need a stack
+  Edit("codegen/late/regalloc.py", "LinearScanRegallocContext.__init__", "AnnAssign loop_label", "replace",
+       "self.loop_label: dict[UOp, list[str]] = {}"),
+  Edit("renderer/isa/x86.py", "lower_range", "Assign ctx loop_label acc", "replace", "ctx.loop_label.setdefault(acc, []).append(loop_label)"),
+  Edit("renderer/isa/x86.py", "lower_end", "Assign end_label", "before", "loop_label = ctx.loop_label[x.src[1]].pop()"),
+  Edit("renderer/isa/x86.py", "lower_end", "JoinedStr LOOP_OUT_", "swap", 'f".LOOP_OUT_{loop_label}"'),
+  Edit("renderer/isa/x86.py", "lower_end", "JoinedStr ctx", "swap", 'f".LOOP_{loop_label}"'),
+  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.uop.scan import reads_states"),
+  Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
+    # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
+    if reads_states(x): return None"""),
+  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_views import store_steps_alone"),
+  Edit("tensor.py", "Tensor.linear_with_vars", "Assign transform_to_call", "before", "store_steps_alone((self,)+lst, all_tensors)"),
+)
+
 CUMULATIVE = (
   Edit("mixin/op.py", "OpMixin.cumsum", "", "body", "return self.cast(self.sum().dtype).associative_scan(lambda a, b: a + b, axis)"),
   Edit("mixin/op.py", "OpMixin.cumprod", "", "body", "return self.associative_scan(lambda a, b: a * b, axis)"),
@@ -177,6 +210,8 @@ EDITS = {
   "variable-bound": VARIABLE_BOUND,
   "broadcast": BROADCAST,
   "slices": SLICES,
+  "simd": SIMD,
+  "readout": READOUT,
   "cumulative": CUMULATIVE,
   "compact": COMPACT,
 }

@@ -25,6 +25,7 @@ class Patch(NamedTuple):
 
 def _unit(*names:str) -> tuple[str, ...]: return tuple(f"test/unit/test_{name}.py" for name in names)
 def _scheduler(*names:str) -> tuple[str, ...]: return tuple(f"schedule/scan/{name}.py" for name in names)
+def _readout(*names:str) -> tuple[str, ...]: return _scheduler(*[f"readout/{name}" for name in names])
 
 STACK = [
   Patch("tree", """add Tensor.associative_scan
@@ -109,8 +110,9 @@ STACK = [
     This saves a pass over the result, and its buffer.""", _scheduler("epilogues"), _unit("scan_epilogues")),
   Patch("gpu", """run scan kernels on GPUs
 
-    A work item takes a lane. With few lanes, a workgroup shares one, and scans
-    it in local memory. No element is stored twice.""", _scheduler("gpu"), _unit("scan_compile")),
+    A work item takes a lane. With few lanes after the axis, a workgroup takes a
+    stretch of memory, and scans it in local memory. Either way, neighbouring
+    items touch neighbouring elements. No element is stored twice.""", _scheduler("gpu"), _unit("scan_compile")),
   Patch("inline", """keep short and constant scans as ordinary ops
 
     They fuse and fold as _cumalu does, so a short axis that is then reduced
@@ -126,10 +128,31 @@ STACK = [
   Patch("sharded", """scan along a sharded axis
 
     Each device scans its part, and only the totals of the parts are copied.""", ("mixin/scan_sharded.py",), value_tests=_unit("scan_sharded")),
-  Patch("sums", """keep a scan's float sum in blocks
+  Patch("sums", """make up for the rounding of a scan's float sum
 
-    It then rounds no worse than cumsum does, and a sum of non-negative terms
-    never falls, which multinomial needs.""", _scheduler("sums"), value_tests=_unit("scan_sums")),
+    Each block's rounding error is carried into the next, so a float32 sum stays
+    within about 2 ulp at any length. A sum of non-negative terms never falls,
+    which multinomial needs.""", _scheduler("sums"), value_tests=_unit("scan_sums")),
+  Patch("simd", """scan the contiguous axis in SIMD registers
+
+    A light body takes 8 steps at a time, so one thread scans a long lane in one
+    pass, as fast as it copies it. The loops are plain C. A new kind of axis has
+    clang vectorize them, where it would unroll them and leave them scalar.""",
+        ("renderer/simd.py", *_scheduler("simd")), _unit("scan_simd")),
+  Patch("exp", """use a shorter exp2 in scan kernels on a CPU
+
+    Gates are exponentials, and tinygrad's exp2 was most of a Mamba step.""", _scheduler("exp"), _unit("scan_exp")),
+  Patch("readout", """reduce a scan's states inside its kernel
+
+    If the states are only summed, maximized or cut to the last step, they stay
+    in the cache and are never stored. Mamba and linear attention are then one
+    kernel each.""",
+        ("mixin/scan_views.py", *_readout("__init__", "cone", "order", "jobs", "kernel", "program", "tile", "step", "states", "staging",
+                                          "outputs", "destinations", "checkpoints")), ("test/scan_models.py",), _unit("scan_readout")),
+  Patch("replay", """recompute a scan's states in the kernel of its gradient
+
+    The forward kernel keeps one state in 16, and the backward one runs each
+    stretch again just before it walks it back.""", _readout("replay", "heads"), value_tests=_unit("scan_replay")),
   Patch("cumulative", """route every cumulative op, and ONNX's CumSum, through associative_scan
 
     cummax, cummin and logcumsumexp go from quadratic time to linear, and are

@@ -4,18 +4,70 @@ from extra._edits import Edit
 def _remove(file:str, scope:str, node:str) -> Edit: return Edit(file, scope, node, "replace", "")
 
 PASS, KERNELS, BUILDER, LOOP, PLAN, CHUNKS = (f"schedule/scan/{name}.py" for name in ("__init__", "kernels", "builder", "loop", "plan", "chunks"))
+TILES, LANES, TURN = (f"schedule/scan/{name}.py" for name in ("tiles", "lanes", "turn"))
+READOUT, JOBS, ORDER, READOUT_KERNEL = (f"schedule/scan/readout/{name}.py" for name in ("__init__", "jobs", "order", "kernel"))
 TRACE = "mixin/scan_trace.py"
 NO_PROMISE = Edit(BUILDER, "Builder.call", "Assign KernelInfo", "replace", 'info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=False)')
 
 UNHOOKS = {
+  "replay": (
+    Edit(READOUT, "fuse_readouts", "NamedExpr unsliced pm_unslice", "swap", "sink"),
+    Edit(READOUT, "fuse_readouts", "Attribute unsliced substitute", "swap", "sink.substitute"),
+    _remove(READOUT, "_Lowering.__init__", "Assign saving"),
+    Edit(READOUT, "_Lowering.replacements", "", "body",
+         "return {old: new for job in self.jobs if (built:=self._build(job)) for old,new in built.replaced.items()}"),
+    Edit(READOUT, "_Lowering._build", "ListComp replays", "swap", "[self.cones[job.scan]]"),
+    Edit(READOUT, "_Lowering._build", "IfExp _build_in_halves", "swap", "None"),
+    *[_remove(ORDER, "Job", f"AnnAssign {field}") for field in ("replays", "saves", "checkpoints")],
+    Edit(ORDER, "Order.made_by", "BinOp saves", "swap", "_union(self.bit[r.node] for r in job.readouts)"),
+    Edit(JOBS, "Jobs.add", "", "body", """
+      if (cone:=find_cone(self.graph, scan, self.owner)) is None or cone.others: return
+      late, early = partition(cone.readouts, lambda r: self.order.needs_any(r.node, [other.node for other in cone.readouts]))
+      first, second = Job(scan, tuple(early)), [Job(scan, tuple(late))] if late else []
+      everything = [*self.first.values(), first, *self.second, *second]
+      if self._compares_runs(early, late, False) or any(self.order.waits_for_itself(job, everything) for job in (first, *second)): return
+      self._record(scan, cone, {scan: first}, second)"""),
+    _remove(READOUT_KERNEL, "Built", "AnnAssign checkpoints"),
+    Edit(READOUT_KERNEL, "_problem", "ListComp replays", "swap", "[job.scan]"),
+    Edit(READOUT_KERNEL, "_problem", "Compare replays", "swap", "False"),
+    Edit(READOUT_KERNEL, "_may_chunk", "Return all_int", "replace", "return all_int(job.scan.src[0].shape)"),
+    _remove(READOUT_KERNEL, "_Kernel.__init__", "Assign Replay"),
+    _remove(READOUT_KERNEL, "_Kernel.build", "If replay"),
+    _remove(READOUT_KERNEL, "_Kernel.build", "Assign saves"),
+    Edit(READOUT_KERNEL, "_Kernel.build", "Call Built", "swap", "Built([*calls, call], replaced)"),
+    Edit(READOUT_KERNEL, "_Kernel._reader", "", "body", "return self.reader.but({self.scan.gettuple(i): {0: y} for i,y in results.items()})"),
+  ),
+  "readout": (
+    _remove(PASS, "lower_scans", "Assign fuse_readouts"),
+  ),
+  "exp": (
+    _remove(BUILDER, "Builder.call", "If lacks_exp"),
+  ),
+  "simd": (
+    _remove(LOOP, "Loop._take", "If simd"),
+    _remove(LOOP, "Loop._turn", "If simd"),
+    _remove(TURN, "Step", "AnnAssign loops"),
+    Edit(KERNELS, "_calls", "BoolOp simd", "swap", "plan.group"),
+    _remove(LANES, "Tiling", "AnnAssign simd"),
+    Edit(LANES, "Tiling.each_lane", "", "body", """
+      loops = k.loops(*map(smin, self.lanes, self.tile))
+      return Lane(loops, tuple(map(UOp.add, self.corner, loops)), after)"""),
+    Edit(TILES, "tile_lanes", "Call short_vectors", "swap", "spread_tiles(k, lanes, tile, plan)"),
+    _remove(PLAN, "_cpu_plan", "If _simd_plan"),
+    Edit(PLAN, "_cpu_plan", "Call _replace", "swap", "plan"),
+    Edit(PLAN, "_in_blocks", "IfExp simd BLOCK max turn", "swap", "max(1, BLOCK // plan.turn)"),
+    *[_remove(PLAN, "Plan", f"AnnAssign {field}") for field in ("simd", "short_vectors")],
+  ),
   "sums": (
+    _remove(LOOP, "Loop.run", "If _run_blocks"),
     _remove(LOOP, "Loop.__init__", "If SumCarry"),
     Edit(LOOP, "Loop._stores", "Call carry results", "swap", "step.state"),
     _remove("schedule/scan/carry.py", "Carry.results", ""),
     _remove(PLAN, "choose", "Assign plan costly"),
     Edit(PLAN, "choose", "IfExp is_sum", "swap", "_gpu_plan(scan, p, ren) if ren.has_local else _cpu_plan(scan, p, ren, costly)"),
     _remove(PLAN, "Plan", "AnnAssign block"),
-    Edit(CHUNKS, "_totals_kernel", "Call _replace", "swap", "plan"),
+    Edit(CHUNKS, "_totals_kernel", "Call carry results", "swap", "loop.carry.load(lane)"),
+    _remove(CHUNKS, "chunk_bases", "If with_errors"),
   ),
   "sharded": (
     _remove("mixin/scan_graph.py", "scan", "If scan_across_devices"),
@@ -44,16 +96,15 @@ UNHOOKS = {
   "gpu": (
     Edit(KERNELS, "Kernels._lower", "If device scan None return is", "after", "if plans.renderer(device).has_local: return None"),
     _remove(KERNELS, "_calls", "If group"),
-    _remove(LOOP, "Loop.run", "Assign workgroup_turn"),
-    Edit(LOOP, "Loop.run", "Name take", "swap", "serial_turn"),
+    Edit(LOOP, "Loop._turn", "Attribute _take", "swap", "serial_turn"),
     _remove(LOOP, "Loop._stores", "Return only_if"),
     Edit(LOOP, "Loop._stores", "Assign stores", "replace",
          "return [UOp.store(*turn.read(step.position, out.dest, out.value)).substitute(results, walk=True) for out in outputs]"),
-    _remove("schedule/scan/turn.py", "Step", "AnnAssign owned"),
-    Edit("schedule/scan/turn.py", "serial_turn", "Call Step", "swap", "Step(position, state)"),
-    _remove("schedule/scan/lanes.py", "Tiling", "AnnAssign owned"),
-    Edit("schedule/scan/tiles.py", "tile_lanes", "Call Tiling", "swap", "Tiling(lanes, tile, launch, tuple(map(_unsigned, corner)))"),
-    Edit("schedule/scan/tiles.py", "tile_lanes", "IfExp grid_launch", "swap", "k.loops(workers, kind=AxisType.THREAD) + k.loops(rounds)"),
+    _remove(TURN, "Step", "AnnAssign owned"),
+    Edit(TURN, "serial_turn", "Call Step", "swap", "Step(position, state)"),
+    _remove(LANES, "Tiling", "AnnAssign owned"),
+    Edit(TILES, "spread_tiles", "Call Tiling", "swap", "Tiling(lanes, tile, launch.loops, tuple(map(_unsigned, corner)))"),
+    Edit(TILES, "spread_tiles", "IfExp grid_launch", "swap", "thread_launch(k, rounds, workers)"),
     _remove(CHUNKS, "_totals_kernel", "If only_if"),
     Edit(CHUNKS, "chunk_bases", "Call one_lane_each", "swap", "Plan()"),
     Edit(CHUNKS, "chunk_bases", "Call tuple owned", "swap", "tiling.corner"),

@@ -1,10 +1,11 @@
 """Combine functions, inputs, and a plain loop in float64 to compare with."""
+import math
 import numpy as np
 import pytest
 import torch
 from tinygrad import Device, Tensor, getenv
 from tinygrad.engine.realize import compile_linear, estimate_uop
-from tinygrad.uop.ops import Ops
+from tinygrad.uop.ops import AxisType, Ops, UOp
 
 # ***** combine functions that run on tinygrad and on torch *****
 
@@ -111,3 +112,14 @@ def kernels(*outs): return [c for c in Tensor.linear_with_vars(*outs)[0].src if 
 def loops(*outs): return [c for c in kernels(*outs) if c.src[0].arg.name.startswith("scan")]
 def programs(*outs): return [c for c in compile_linear(Tensor.linear_with_vars(*outs)[0]).src if c.src[0].op is Ops.PROGRAM]
 def op_count(*outs): return sum(estimate_uop(c).ops for c in programs(*outs))
+
+def work_items(call):
+  return math.prod(u.vmax + 1 for u in call.src[0].toposort() if u.op is Ops.RANGE and u.arg[-1] in (AxisType.GLOBAL, AxisType.LOCAL))
+
+def sectors_per_warp(call, least):
+  """The most 32-byte sectors that 32 neighbouring work items touch in one access to a float32 buffer of at least `least` elements. 4 is ideal."""
+  nodes = call.src[0].toposort()
+  (item,) = [u for u in nodes if u.op is Ops.RANGE and u.arg[-1] is AxisType.LOCAL]
+  middle = {u: UOp.const(u.vmax // 2) for u in nodes if u.op is Ops.RANGE}
+  def sectors(index): return len({index.substitute(middle | {item: UOp.const(i)}).ssimplify() // 8 for i in range(min(32, item.vmax + 1))})
+  return max(sectors(u.src[1].get_idx()) for u in nodes if u.op is Ops.INDEX and u.src[0].op is Ops.PARAM and u.src[0].max_numel() >= least)

@@ -14,15 +14,17 @@ PLANS = {
   "loop": Plan(),
   "tiled": Plan(block=6, rows=2, turn=3, width=8, workers=2),
   "chunked": Plan(chunk=6, block=6, rows=2, turn=3, width=8, workers=2),
-  "workgroup": Plan(block=8, turn=4, group=True),
-  "chunked workgroup": Plan(chunk=8, block=8, turn=4, group=True),
+  "simd": Plan(block=8, turn=4, workers=2, simd=True),
+  "chunked simd": Plan(chunk=16, block=16, turn=8, workers=2, simd=True),
+  "workgroup": Plan(block=8, turn=4, group=1),
+  "chunked workgroup": Plan(chunk=8, block=8, turn=4, workers=6, group=3),
 }
 
 def lowerings(body="pointwise"):
   """Those that take a body that is a "lone" add or mul, any "pointwise" one, or one on "slices"."""
   general = ["batched", "tree"] if has_local() else ["slices", "batched", "tree"]
   if body == "slices": return general
-  loops = ["loop", "chunked", "workgroup", "chunked workgroup"] if has_local() else ["loop", "tiled", "chunked"]
+  loops = ["loop", "chunked", "workgroup", "chunked workgroup"] if has_local() else ["loop", "tiled", "chunked", "simd", "chunked simd"]
   return ["pooled"] * (body == "lone") + ["unrolled", *loops, *general]
 
 def fitted(plan, scan, ren):
@@ -33,13 +35,15 @@ def fitted(plan, scan, ren):
   elif not ren.has_threads: plan = plan._replace(workers=1)
   # the length is a number if steps are unrolled, and the shortest chunk holds a whole turn
   n = x.shape[scan.arg.axis]
-  return plan if plan.group or (isinstance(n, int) and not 0 < n % (plan.chunk or n+1) < plan.turn) else plan._replace(turn=1)
+  fits = plan.group or (isinstance(n, int) and not 0 < n % (plan.chunk or n+1) < plan.turn)
+  return plan if fits else plan._replace(turn=1, simd=False)
 
 # the function that builds each lowering, under the name that its caller looks up
 BUILDERS = {
   "pooled": (inline, "pooled"), "unrolled": (inline, "unrolled"), "unpooled": (loop, "tile_lanes"),
   "loop": (loop, "serial_turn"), "tiled": (loop, "serial_turn"), "chunked": (chunks, "_totals_kernel"),
   "workgroup": (loop, "workgroup_turn"), "chunked workgroup": (chunks, "_totals_kernel"),
+  "simd": (loop, "simd_turn"), "chunked simd": (chunks, "_totals_kernel"),
   "slices": (kernels, "slice_kernel"), "batched": (batch, "batched_tree"), "tree": (scan_trace, "tree"),
 }
 
@@ -51,6 +55,7 @@ def forced(lowering):
     stack.enter_context(Context(SCACHE=0))
     patch(plans, "pools", lambda scan, _: lowering == "pooled" and any(map(scan.arg.body.is_lone, (Ops.ADD, Ops.MUL))))
     patch(plans, "unrolls", lambda scan, *_: lowering == "unrolled" and scan.arg.body.pointwise and all_int(scan.src[0].shape))
+    patch(plans, "reads_out", lambda _: False)
     if lowering in PLANS: patch(plans, "choose", lambda scan, ren, _: fitted(PLANS[lowering], scan, ren))
     if lowering in ("slices", "batched", "tree"): patch(scan_trace, "is_pointwise", lambda _: False)
     if lowering == "batched": patch(plans, "loops_slices", lambda *_: False)

@@ -11,8 +11,12 @@ _CORE = [Case("cumsum", (2**22,)), Case("cumsum", (1024, 4096), 1), Case("cumsum
 _AWKWARD = [Case("cumsum", (4194301,)), Case("cumsum", (1021, 4099), 1), Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (4099, 1021)),
             Case("affine", (3, 1361, 1021), 1, True), Case("affine", (1021, 4099), 1, True), Case("affine", (3, 1361, 1021), 1, grad=True),
             Case("cummax", (1021, 4099), 1), Case("logcumsumexp", (1021, 4099), 1), Case("matmul", (8191, 8, 8), 0, True)]
-_RECIPES = [Case("mamba", (1, 1024, 1536, 16)), Case("mamba", (1, 1024, 1536, 16), grad=True), Case("mingru", (8, 1024, 512)),
-            Case("lru", (8, 1024, 256)), Case("kalman", (4096, 4)), Case("hmm", (4096, 8)), Case("gae", (2048, 1024)), Case("segment_sum", (2**22,))]
+_SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [(900, 5000), (8, 2**17), (2, 2**21), (2**20, 4)]],
+         Case("cumsum", (2**25,)), Case("cumsum", (8192, 4096), 1), Case("cumsum", (8192, 4096))]
+_READOUTS = [*[Case("mamba", (1, 1024, 1536, 16), grad=grad) for grad in (False, True)],
+             *[Case(kind, (2, 8, 1024, 64), grad=grad) for kind in ("gla", "mamba2") for grad in (False, True)], Case("mlstm", (2, 4, 512, 64))]
+_RECIPES = [Case("mingru", (8, 1024, 512)), Case("lru", (8, 1024, 256)), Case("kalman", (4096, 4)), Case("hmm", (4096, 8)),
+            Case("gae", (2048, 1024)), Case("segment_sum", (2**22,))]
 _COMPACTION = [Case(kind, (10**6,)) for kind in ("masked_select", "masked_select size", "nonzero", "nonzero size")]
 
 def _table(title:str, header:Iterable[str], rows:Iterable[Iterable[object]]) -> None:
@@ -38,12 +42,17 @@ def _versus_peers(title:str, cases:list[Case], args:argparse.Namespace) -> dict[
 
 def _core(args:argparse.Namespace) -> None: _versus_peers("Scans", _CORE, args)
 def _awkward(args:argparse.Namespace) -> None: _versus_peers("Awkward shapes", _AWKWARD, args)
+def _sums(args:argparse.Namespace) -> None: _versus_peers("Sums of other shapes, and beyond the cache", _SUMS, args)
 def _tree(args:argparse.Namespace) -> None: _versus_peers("Matrices too large to loop", [Case("matmul", (256, 64, 64))], args)
 def _compaction(args:argparse.Namespace) -> None: _versus_peers("Stream compaction", _COMPACTION, args)
-def _recipes(args:argparse.Namespace) -> None:
-  races = _versus_peers("Recipes", _RECIPES, args)
-  _table("Mamba: peak memory beyond the inputs", ["Work", "State-sized tensors"],
-         ([case, f"{r['ours'].memory / 4 / math.prod(case.shape):.2f}"] for case, r in races.items() if case.kind == "mamba"))
+def _recipes(args:argparse.Namespace) -> None: _versus_peers("Recipes", _RECIPES, args)
+
+def _state_bytes(case:Case) -> int: return 4 * math.prod(case.shape) * (1 if case.kind == "mamba" else case.shape[-1])
+
+def _readouts(args:argparse.Namespace) -> None:
+  races = _versus_peers("States that are read out", _READOUTS, args)
+  _table("Peak memory beyond the inputs", ["Work", "MB", "Of the states of all steps"],
+         ([case, _round(r["ours"].memory / 1e6), f"{r['ours'].memory / _state_bytes(case):.3f}"] for case, r in races.items()))
 
 def _eager(args:argparse.Namespace) -> None:
   cases = [Case("cumsum", (8,)), Case("cumsum", (1024,)), Case("affine", (1024,))]
@@ -97,6 +106,14 @@ def _plans(args:argparse.Namespace) -> None:
     rows.append([case, _ms(r["ours"]), _ms(r[best]), best, f"{r['ours'].steady / r[best].steady:.2f}x", len(plans)])
   _table("The rules against plans that differ in one size, ms", ["Work", "Rules", "Best", "Best plan", "Rules over best", "Candidates"], rows)
 
+def _lanes(args:argparse.Namespace) -> None:
+  kinds, size = ("cumsum", "cumprod", "cummax", "logcumsumexp"), 2**21
+  layouts = [(1, 1), (3, 1), (4, 1), (12, 1), (64, 1), (1024, 1), (2**16, 1), (1, 2), (1, 5), (1, 8), (1, 12), (1, 64), (1, 1024),
+             (64, 2), (64, 5), (64, 12)]
+  shapes = [(before, size // (before * after), after) for before, after in layouts]
+  _table("About 2^21 elements along axis 1, by the lanes before and after it, ms", ["Shape", *kinds],
+         ([shape, *[_ms(race(Case(kind, shape, 1), ["ours"], args.rounds)["ours"]) for kind in kinds]] for shape in shapes))
+
 def _sweep(args:argparse.Namespace) -> None:
   from matplotlib.figure import Figure
   lengths, lane_counts, rows = [2**k for k in (3, 6, 9, 12, 15, 18, 21, 24)], [2**k for k in (0, 4, 8, 12, 16)], []
@@ -122,8 +139,8 @@ def _huge(args:argparse.Namespace) -> None:
   if not all((values[start::256] == (start + 1) % 256).all() for start in (0, 1, 127, 255)): raise AssertionError("an index wrapped")
   _table("Past 2^31 elements", ["Work", "Seconds, with allocation and compilation"], [[f"running sum of {n} uint8 ones, checked", _round(seconds)]])
 
-_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _tree, _recipes, _compaction, _eager, _scaling, _memory, _chains,
-                                                    _first_patch, _plans, _sweep, _huge)}
+_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _tree, _recipes, _compaction, _eager, _scaling, _memory,
+                                                    _chains, _first_patch, _plans, _lanes, _sweep, _huge)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")

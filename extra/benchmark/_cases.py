@@ -31,6 +31,9 @@ def inputs(case:Case) -> list[np.ndarray]:
     case "nonzero" | "nonzero size": arrays = [uniform() < .5]
     case "mamba": arrays = [uniform(shape[:3], -1), uniform(shape[:3], .001, .1), uniform(shape[2:], -16, -1),
                             *[uniform((*shape[:2], shape[3]), -1) for _ in "BC"]]
+    case "gla": arrays = [*[uniform(low=-1) for _ in "qkv"], uniform(low=-.1, high=0)]
+    case "mamba2": arrays = [*[uniform(low=-1) for _ in "qkv"], uniform((*shape[:3], 1), -.1, 0)]
+    case "mlstm": arrays = [*[uniform(low=-1) for _ in "qkv"], uniform((*shape[:3], 1), -2, 2), uniform((*shape[:3], 1), -.1, 0)]
     case "mingru": arrays = [uniform(low=-4, high=4), uniform(low=-1)]
     case "lru": arrays = [uniform(low=-1), uniform(low=-1), uniform(shape[2:], .5, .7), uniform(shape[2:], .5, .7)]
     case "gae": arrays = [uniform(), uniform((shape[0] + 1, *shape[1:])), uniform() < .01]

@@ -26,6 +26,13 @@ def _fused_mamba(u:Any, dt:Any, A:Any, B:Any, C:Any) -> Any:
     return h, (h * x[3][:, None]).sum(-1)
   return jax.lax.scan(step, jnp.zeros((len(u), *A.shape)), [x.swapaxes(0, 1) for x in (u, dt, B, C)])[1].swapaxes(0, 1)
 
+def _fused_attention(q:Any, k:Any, v:Any, log_gate:Any) -> Any:
+  def step(S:Any, x:Any) -> Any:
+    S = jnp.exp(x[3])[..., None] * S + x[1][..., None] * x[2][..., None, :]
+    return S, (x[0][..., None] * S).sum(-2)
+  steps = [jnp.moveaxis(x, 2, 0) for x in (q, k, v, log_gate)]
+  return jnp.moveaxis(jax.lax.scan(step, jnp.zeros((*k.shape[:2], k.shape[3], v.shape[3])), steps)[1], 0, 2)
+
 def _vector_hmm(start:Any, transition:Any, emission:Any) -> Any:
   def forward(before:Any, e:Any) -> Any: return jax.nn.logsumexp((before + e)[:, None] + transition, 0), before + e
   def backward(beta:Any, e:Any) -> Any: return jax.nn.logsumexp(transition + e + beta, 1), beta
@@ -59,7 +66,8 @@ def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
     "lru": lru,
     "gae": lambda r, v, done: h(~done * GAMMA * LAMBDA, r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
   }
-  return programs | ({"mamba": _fused_mamba, "hmm": _vector_hmm, "kalman": _classic_kalman} if contender == "lax.scan" else {})
+  if contender != "lax.scan": return programs
+  return programs | {"mamba": _fused_mamba, "gla": _fused_attention, "mamba2": _fused_attention, "hmm": _vector_hmm, "kalman": _classic_kalman}
 
 def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
   if (program := _programs(case, contender).get(case.kind)) is None: return None

@@ -9,7 +9,7 @@ from extra.benchmark._cases import Case
 from extra.benchmark._worker import Worker
 from extra.vendor import _ROOT, _STOCK, _stock, _write_tree
 
-PEERS = ("torch", "jax op", "associative_scan", "lax.scan")
+PEERS = ("torch", "torch chunked", "jax op", "associative_scan", "lax.scan")
 
 @dataclass
 class Result:
@@ -33,7 +33,7 @@ def _first_patch() -> pathlib.Path:
   return tree
 
 def _worker_for(contender:str) -> Worker:
-  if contender in (*PEERS, "reference"): return _worker("torch" if contender in ("torch", "reference") else "jax")
+  if contender in (*PEERS, "reference"): return _worker("torch" if contender.startswith(("torch", "reference")) else "jax")
   return _worker("stock" if contender.startswith("stock") else contender if contender in ("one thread", "first patch") else "ours")
 
 def _check(case:Case, contender:str, got:list[np.ndarray], want:list[np.ndarray]) -> None:

@@ -14,7 +14,7 @@ def warm_up() -> None: Tensor.realize(Tensor.ones(3) + 1, Tensor.ones(5) * 2)  #
 def to_numpy(t:Tensor) -> np.ndarray: return t.numpy()
 
 def _program(case:Case) -> Callable[..., Any]:
-  from extra.recipes import hmm, kalman, mamba, recurrent, returns, segmented
+  from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, segmented
   if case.kind == "cumsum" and case.reverse: return lambda x: x.associative_scan(Tensor.add, case.axis, True)
   if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
   programs: dict[str, Callable[..., Any]] = {
@@ -26,6 +26,9 @@ def _program(case:Case) -> Callable[..., Any]:
     "nonzero": Tensor.nonzero,
     "nonzero size": lambda x: x.nonzero(size=case.shape[0]),
     "mamba": lambda *xs: mamba.selective_scan(*xs)[0],
+    "gla": lambda *xs: linear_attention.gated_linear_attention(*xs)[0],
+    "mamba2": lambda *xs: linear_attention.gated_linear_attention(*xs)[0],
+    "mlstm": linear_attention.mlstm,
     "mingru": recurrent.mingru,
     "lru": lambda *xs: recurrent.diagonal_recurrence((xs[2], xs[3]), (xs[0], xs[1])),
     "gae": lambda rewards, values, dones: returns.gae(rewards, values, dones, GAMMA, LAMBDA),

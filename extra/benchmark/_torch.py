@@ -2,6 +2,7 @@
 from typing import Any, Callable, Iterable
 import numpy as np
 import torch
+from extra.benchmark import _chunked
 from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, Case
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -22,6 +23,17 @@ def _mamba(u:Any, dt:Any, A:Any, B:Any, C:Any) -> Any:
     h = (dt_t[..., None] * A).exp() * h + (dt_t * u_t)[..., None] * B_t[:, None]
     ys.append((h @ C_t[..., None])[..., 0])
   return torch.stack(ys, 1)
+
+def _attention(q:Any, k:Any, v:Any, log_gate:Any) -> Any:
+  S, ys = 0, []
+  for q_t, k_t, v_t, gate in zip(*[x.unbind(2) for x in (q, k, v, log_gate.exp())]):
+    S = gate[..., None] * S + k_t[..., None] * v_t[..., None, :]
+    ys.append((q_t[..., None, :] @ S)[..., 0, :])
+  return torch.stack(ys, 2)
+
+def _mlstm(q:Any, k:Any, v:Any, log_input:Any, log_forget:Any) -> Any:
+  y = _attention(q, k * log_input.exp(), torch.cat([v, torch.ones_like(log_input)], -1), log_forget)
+  return y[..., :-1] / y[..., -1:].abs().clamp(min=1)
 
 def _lru(x_re:Any, x_im:Any, decay_re:Any, decay_im:Any) -> Any:
   h = _affine(torch.complex(decay_re, decay_im).expand(x_re.shape), torch.complex(x_re, x_im), 1)
@@ -56,6 +68,9 @@ def _program(case:Case) -> Callable[..., Any]:
     "nonzero size": lambda x: _padded(x.nonzero(), case.shape[0]),
     "mamba": _mamba,
     "mingru": lambda gate, x: _affine((-gate).sigmoid(), gate.sigmoid() * torch.where(x < 0, x.sigmoid(), x + .5), 1),
+    "gla": _attention,
+    "mamba2": _attention,
+    "mlstm": _mlstm,
     "lru": _lru,
     "gae": lambda r, v, done: _affine((~done * GAMMA * LAMBDA).to(r.dtype), r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
     "segment_sum": lambda x, ids: x.new_zeros(case.shape[0] // 16).scatter_add(0, ids, x),
@@ -64,10 +79,12 @@ def _program(case:Case) -> Callable[..., Any]:
   }
   return programs[case.kind]
 
-def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]:
+CHUNKED: dict[str, Callable[..., Any]] = {"gla": _chunked.gated_linear_attention, "mamba2": _chunked.gated_linear_attention, "mlstm": _chunked.mlstm}
+
+def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
+  if (program := CHUNKED.get(case.kind) if contender == "torch chunked" else _program(case)) is None: return None
   dtypes = {"f": torch.float64 if contender == "reference" else torch.float32, "i": torch.int64, "b": torch.bool}
   xs = [torch.tensor(a, device=DEVICE, dtype=dtypes[a.dtype.kind], requires_grad=case.grad and a.dtype.kind == "f") for a in arrays]
-  program = _program(case)
   def run() -> list[Any]:
     ys = program(*xs[:len(xs) - case.grad])
     ys = [ys] if isinstance(ys, torch.Tensor) else list(ys)

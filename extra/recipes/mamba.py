@@ -11,7 +11,7 @@ def selective_scan(u:Tensor, dt:Tensor, A:Tensor, B:Tensor, C:Tensor, D:Tensor|N
 
   u and dt are (batch, length, width), A is (width, n), B and C are (batch, length, n), D is (width,) and a state is (batch, width, n).
   """
-  # both leaves are computed inside the scan's loop, so only h is ever stored
+  # the leaves and the readout are computed inside the scan's loop, so no tensor of h's size is ever stored
   leaves = (dt[..., None] * A).exp(), dt[..., None] * (u[..., None] * B[:, :, None])
   _, h = Tensor.associative_scan(leaves, affine, axis=1, initial=None if state is None else (1, state))
   y = (h * C[:, :, None]).sum(-1)

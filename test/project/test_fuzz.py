@@ -14,6 +14,7 @@ INPUTS, BATCH = 3, 12
 SHAPES = [(520, 520), (2**15, 8), (8, 2**16), (2**13, 32), (24, 20)]
 
 def suffix_sums(x, axis): return np.flip(np.flip(x, axis).cumsum(axis), axis)
+def along(axis): return (-1, 1) if axis == 0 else (1, -1)
 def near_one(x, axis): return 1 + x.clip(-1, 1) * 4 / (x.shape[axis] + 4)
 
 class Op(NamedTuple):
@@ -35,6 +36,8 @@ def positions(x, *_): return x + Tensor(np.ones(x.shape, bool)).nonzero(size=x.n
 SCANS = {
   "cumsum": both(lambda x, _, axis: x.cumsum(axis) / x.shape[axis] ** .5),
   "cumprod": both(lambda x, _, axis: near_one(x, axis).cumprod(axis)),
+  "mean of a cumsum": both(lambda x, y, axis: y + (x * y).cumsum(axis).mean(1 - axis).reshape(along(axis)) / x.shape[axis] ** .5),
+  "end of a cumprod": both(lambda x, y, axis: y * near_one(x, axis).cumprod(axis)[(slice(None),) * axis + (slice(-1, None),)]),
   "cumsum gradient": Op(lambda *args: gradient("cumsum", *args), lambda x, w, axis: suffix_sums(w, axis) / x.shape[axis] ** .5),
   "cumprod gradient": Op(lambda x, w, axis: gradient("cumprod", near_one(x, axis), w, axis),
                          lambda x, w, axis: cumprod_gradient(near_one(x, axis), w, axis)),

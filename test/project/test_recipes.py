@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 from tinygrad import Tensor, TinyJit, nn
-from extra.recipes import hmm, kalman, mamba, recurrent, returns, segmented
+from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, segmented
 from extra.recipes.associativity import check_associative
 from test.scan_helpers import add, affine, compare, gates, kernels, matmul, op_count, rotations, uniform
 from test.scan_lowerings import forced
+from test.scan_models import largest_buffer, with_gradients
 
 def close(got, want, tol=1e-4): np.testing.assert_allclose(got.numpy(), want, rtol=tol, atol=tol)
 
@@ -43,12 +44,39 @@ class TestMamba:
     compare(lambda _, x: ours(x), uniform(2, 21, 24), reference=lambda _, x: theirs(x.float()))
 
   @pytest.mark.parametrize("with_state", [False, True])
-  @pytest.mark.parametrize("backward,most", [(False, 1), (True, 3)])
-  def test_state_sized_buffers(self, with_state, backward, most):
+  @pytest.mark.parametrize("backward", [False, True])
+  def test_states_are_never_stored(self, with_state, backward):
     xs = [Tensor.empty(s) for s in [(1, 128, 256), (1, 128, 256), (256, 16), (1, 128, 16), (1, 128, 16), (256,), (1, 256, 16)][:6 + with_state]]
     y, last = mamba.selective_scan(*xs)
     calls = kernels(y, last, *(y.gradient(*xs, gradient=Tensor.empty(y.shape)) if backward else ()))
-    assert 1 <= len({b for call in calls for b in call.src[1:] if b.numel() >= 128 * 256 * 16}) <= most
+    assert max(b.numel() for call in calls for b in call.src[1:]) <= 128 * 256 * 16 // 16
+
+class TestLinearAttention:
+  @pytest.mark.parametrize("gate", [(2, 3, 21, 8), (2, 3, 21, 1), (3, 1, 1)], ids=["gated", "Mamba-2", "RetNet"])
+  def test_against_a_loop(self, gate):
+    def loop(_, q, k, v, log_gate, S):
+      ys = []
+      for t in range(q.shape[2]):
+        S = log_gate.exp().expand(k.shape)[:, :, t, :, None] * S + k[:, :, t, :, None] * v[:, :, t, None]
+        ys.append((q[:, :, t, :, None] * S).sum(-2))
+      return torch.stack(ys, 2), S
+    inputs = uniform(2, 3, 21, 8), uniform(2, 3, 21, 8, seed=1), uniform(2, 3, 21, 5), uniform(*gate, high=0), uniform(2, 3, 8, 5)
+    compare(lambda _, *xs: linear_attention.gated_linear_attention(*xs), *inputs, reference=loop)
+
+  def test_states_are_never_stored(self):
+    xs = [Tensor.empty(2, 4, 512, 32) for _ in "qkvg"] + [Tensor.empty(2, 4, 32, 32)]
+    assert largest_buffer(*with_gradients(linear_attention.gated_linear_attention(*xs), xs)) <= 2 * 4 * 512 * 32 * 32 // 16
+
+  def test_mlstm_stays_in_range(self):
+    def loop(_, q, k, v, log_input, log_forget):
+      cell, normalizer, ys = 0, 0, []
+      for q_t, k_t, v_t, i, f in zip(*[x.unbind(2) for x in (q, k, v, log_input.exp(), log_forget.exp())]):
+        cell, normalizer = f[..., None] * cell + (i * k_t)[..., None] * v_t[..., None, :], f * normalizer + i * k_t
+        ys.append((q_t[..., None] * cell).sum(-2) / (q_t * normalizer).sum(-1, keepdim=True).abs().clamp(min=1))
+      return torch.stack(ys, 2)
+    keys = [uniform(1, 2, 21, 8, low=0, seed=seed) for seed in (0, 1)]
+    gates = uniform(1, 2, 21, 1, low=95, high=100), uniform(1, 2, 21, 1, high=0)  # exp(95) is no float32
+    compare(lambda _, *xs: linear_attention.mlstm(*xs), *keys, uniform(1, 2, 21, 5), *gates, reference=loop, tol=1e-3)
 
 class TestRecurrent:
   @pytest.mark.parametrize("form", [recurrent.mingru, recurrent.mingru_log])
@@ -172,7 +200,7 @@ class TestSegmented:
 
   def test_segment_sum_is_linear(self):
     def ops(n): return op_count(segmented.segment_sum(Tensor.empty(n), Tensor.empty(n, dtype="int32"), n // 4, check=False))
-    assert ops(10 * 2**19) < 12 * ops(2**19)
+    assert ops(10 * 2**21) < 12 * ops(2**21)
 
   @pytest.mark.parametrize("ids", [[1, 0], [-1, 0], [0, 3]])
   def test_bad_ids(self, ids):
@@ -188,7 +216,8 @@ class TestAssociativity:
   def test_ints_are_exact(self):
     with pytest.raises(ValueError, match="not associative"): check_associative(Tensor([10**6, 1, 1]), lambda a, b: a - b)
 
-@pytest.mark.parametrize("name,expected", [("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"), ("segmented", "[6, 0, 9]"),
+@pytest.mark.parametrize("name,expected", [("linear_attention", "they differ by"),
+                                           ("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"), ("segmented", "[6, 0, 9]"),
                                            ("returns", "[1.75, 1.5, 1.0, inf, inf, 5.0]"), ("associativity", "not associative"),
                                            ("recurrent", "LRU: accuracy 1.000")])
 def test_runs_as_a_script(name, expected, tmp_path, monkeypatch, capsys, pytestconfig):

@@ -4,6 +4,7 @@ import pytest
 from tinygrad import Context, Device, Tensor, Variable, getenv
 from test.scan_helpers import add, affine, compare, devices, gates, has_local, matmul, rotations, segmented, to_numpy, to_tensor, uniform
 from test.scan_lowerings import forced, lowerings
+from test.scan_models import mamba, mamba_inputs
 
 @pytest.mark.parametrize("lowering", [name for name in lowerings() if name not in ("unrolled", "batched", "tree")])
 class TestLoops:
@@ -36,6 +37,8 @@ def test_validate_with_cpu():
     with Context(VALIDATE_WITH_CPU=validate): compare(lambda _, x: x.cumprod(0), gates(601), order=0)
 def test_sharded_gradient():
   compare(lambda _, x, w: (x * x).cumprod(0) * w, gates(8, 3), uniform(3), place=lambda t: t.shard(devices(2), 0 if t.ndim == 2 else None))
+@pytest.mark.parametrize("n,width,size", [(19, 9, 3), (130, 3, 3)])
+def test_readout_and_replay(n, width, size): compare(mamba, *mamba_inputs(n, width, size), uniform(2, width, size))
 def test_masked_select(): compare(lambda _, x: x.masked_select(x > 0), uniform(300))
 
 large = pytest.mark.skipif(not has_local() or Device.DEFAULT == "PYTHON", reason="needs a fast device with local memory")

@@ -4,7 +4,8 @@ from tinygrad import Context, Tensor, Variable
 from tinygrad.dtype import AddrSpace
 from tinygrad.helpers import prod
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, affine, has_local, matmul, programs
+from test.scan_helpers import add, affine, has_local, kernels, matmul, programs, sectors_per_warp
+from test import scan_helpers
 
 pytestmark = pytest.mark.skipif(not has_local(), reason="needs local memory")
 empty = Tensor.empty
@@ -29,6 +30,15 @@ def test_few_lanes_use_workgroups():
 def test_many_lanes_take_a_work_item_each():
   (call,) = programs(Tensor.associative_scan((empty(100, 2**15), empty(100, 2**15)), affine)[1])
   assert work_items(call.src[0]) == 2**15 and not has_barrier(call.src[0])
+
+@pytest.mark.parametrize("before,after", [(1, 1), (7, 1), (2**14, 1), (2**19, 1), (1, 2), (300, 3), (1, 17), (2**12, 31), (1, 32), (9, 100),
+                                          (1, 2**15)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_items_are_many_and_touch_neighbours(before, after, reverse):
+  x = empty(before, 2**22 // (before * after) + 1, after)
+  for call in kernels(x.associative_scan(Tensor.maximum, 1, reverse)):
+    if max(b.max_numel() for b in call.src[1:]) < x.numel(): continue  # scans the totals
+    assert scan_helpers.work_items(call) >= 2**14 and sectors_per_warp(call, least=x.numel()) <= 8
 
 @pytest.mark.parametrize("fn", [Tensor.maximum, Tensor.logaddexp])
 def test_forward_and_backward_build(fn):

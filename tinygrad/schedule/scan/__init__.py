@@ -6,13 +6,16 @@ from tinygrad.schedule.scan.hazards import copy_overwritten
 from tinygrad.schedule.scan.inline import Inliner
 from tinygrad.schedule.scan.kernels import Kernels
 from tinygrad.schedule.scan.placement import place_scans
+from tinygrad.schedule.scan.readout import fuse_readouts
 from tinygrad.uop.ops import Ops, PatternMatcher, UOp, UPat, graph_rewrite
 from tinygrad.uop.scan import MARKERS
 from tinygrad.uop.scan_tree import tree
 
 def lower_scans(sink:UOp, max_bufs:dict[str, int]) -> UOp:
   if not _find(sink, Ops.SCAN): return sink
+  earlier = {call.src[0] for call in _find(sink, Ops.CALL)}
   sink = place_scans(sink)
+  sink = fuse_readouts(sink, max_bufs)
   graph = Graph(sink)
   inliner = Inliner(graph)
   kernels = Kernels(graph, max_bufs)
@@ -21,7 +24,7 @@ def lower_scans(sink:UOp, max_bufs:dict[str, int]) -> UOp:
     graph.replaced |= inliner.lower(old, scan) or kernels.lower(old, scan) or graph.results(old, pointwise_tree(scan))
 
   lowered = graph.rebuild(sink)
-  ours = {call.src[0] for call in _find(lowered, Ops.CALL)} - {call.src[0] for call in _find(sink, Ops.CALL)}
+  ours = {call.src[0] for call in _find(lowered, Ops.CALL)} - earlier
   return copy_overwritten(store_arguments(lowered, ours))
 
 def _find(sink:UOp, op:Ops) -> list[UOp]: return [u for u in sink.toposort(enter_calls=False) if u.op is op]

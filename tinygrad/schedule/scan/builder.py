@@ -5,6 +5,8 @@ from typing import NamedTuple
 from tinygrad.codegen.simplify import pm_flatten_range, pm_reduce_simplify
 from tinygrad.dtype import AddrSpace, DType
 from tinygrad.helpers import partition, prod
+from tinygrad.schedule.scan.exp import pm_lean_exp
+from tinygrad.schedule.scan.plan import lacks_exp
 from tinygrad.schedule.scan.reader import Reader
 from tinygrad.uop.ops import AxisType, KernelInfo, Ops, UOp, graph_rewrite, sint, to_max_shape
 from tinygrad.uop.symbolic import symbolic
@@ -23,7 +25,7 @@ def new_buffer(like:UOp, shape:tuple[sint, ...], device:str|tuple[str, ...]|None
   buffer = UOp.new_buffer(device, prod(to_max_shape(shape)), like.dtype, -1 - next(UOp.unique_num))
   return buffer.reshape(to_max_shape(shape)).shrink_to(shape)
 
-def _simplify(u:UOp) -> UOp: return graph_rewrite(u, symbolic+pm_flatten_range+pm_reduce_simplify)
+def simplify(u:UOp) -> UOp: return graph_rewrite(u, symbolic+pm_flatten_range+pm_reduce_simplify)
 
 class Builder:
   """Builds one kernel. The tensors that it reads and writes become the arguments of its call."""
@@ -47,11 +49,12 @@ class Builder:
     """The element at `index` of each of `tensors`, which have one shape."""
     # views simplify better on bare ranges than on the arithmetic of a tile
     bare, reader = self.loops(*tensors[0].shape), Reader(self, tensors[0].max_numel())
-    return _simplify(UOp.sink(*[reader.at(x, bare) for x in tensors])).substitute(dict(zip(bare, index))).src
+    return simplify(UOp.sink(*[reader.at(x, bare) for x in tensors])).substitute(dict(zip(bare, index))).src
 
   def call(self, name:str, done:UOp) -> UOp:
     """Ends the loops that are still open around `done`, which are those of the launch, and calls the kernel."""
-    done = _simplify(done.end(*sorted((r for r in done.ranges if r.arg[-1] is not AxisType.DEVICE), key=lambda r: r.arg[0])))
+    done = simplify(done.end(*sorted((r for r in done.ranges if r.arg[-1] is not AxisType.DEVICE), key=lambda r: r.arg[0])))
+    if lacks_exp(next(iter(self.args)).device): done = graph_rewrite(done, pm_lean_exp)
     used = done.toposort()
     written = {u.src[0].buf_uop for u in used if u.op is Ops.STORE}
     outs, ins = partition([x for x,p in self.args.items() if p in used], lambda x: self.args[x] in written)

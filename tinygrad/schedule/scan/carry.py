@@ -17,10 +17,12 @@ class Carry:
     # the head's step is computed and thrown away, and ones are the least likely to trap in it
     return [lane.cell(r).store(self.base(lane, i) if self.bases else 1) for i,r in self.registers.items()]
 
+  def start_block(self, lane:Lane, position:UOp) -> list[UOp]: return []
+
   def load(self, lane:Lane) -> State: return {i: lane.cell(r) for i,r in self.registers.items()}
 
   def follows(self, turn:Turn) -> UOp: return turn.start > 0 if self.bases else (turn.start > 0) & (turn.number > 0)
 
-  def results(self, turn:Turn, state:State) -> State: return state
+  def results(self, lane:Lane, state:State) -> State: return state
 
   def store(self, turn:Turn, state:State) -> list[UOp]: return [turn.lane.cell(r).store(state[i]) for i,r in self.registers.items()]

@@ -5,8 +5,7 @@ from tinygrad.uop.ops import GroupOp, Ops, UOp
 class Epilogues:
   """Finds the ops after a scan that run in its kernel."""
   def __init__(self, graph:Graph):
-    self.users, self.nodes = graph.users, list(graph.users)
-    self.position = {u: i for i,u in enumerate(self.nodes)}
+    self.graph, self.users, self.nodes, self.position = graph, graph.users, list(graph.users), graph.position
     self.last_scan: dict[UOp, int] = {}  # the position of the last scan that a node depends on
     for u,i in self.position.items():
       self.last_scan[u] = i if u.op is Ops.SCAN else max((self.last_scan.get(s, -1) for s in u.src), default=-1)
@@ -27,9 +26,4 @@ class Epilogues:
     if u.op not in GroupOp.Elementwise|{Ops.STORE}: return False
     # an operand from outside must be ready before the kernel runs
     if not all(s.shape == u.shape if s in region else self.last_scan.get(s, -1) < self.position[scan] for s in u.src): return False
-    return self._is_unread(u.src[0]) if u.op is Ops.STORE else fuse and not u.is_virtual
-
-  def _is_unread(self, dest:UOp) -> bool:
-    """Only a buffer that nothing reads can be written before the whole input has been read."""
-    if dest.op in GroupOp.Movement: return len(self.users[dest]) == 1 and self._is_unread(dest.src[0])
-    return dest.op is Ops.PARAM and len(self.users[dest]) == 2  # its STORE and its AFTER
+    return self.graph.is_unread(u.src[0]) if u.op is Ops.STORE else fuse and not u.is_virtual

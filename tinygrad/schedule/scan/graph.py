@@ -1,5 +1,6 @@
+import functools
 from typing import Sequence
-from tinygrad.uop.ops import UOp, consumer_map_from_toposort
+from tinygrad.uop.ops import GroupOp, Ops, UOp, consumer_map_from_toposort
 
 class Graph:
   """A graph whose scans are replaced one by one, in order. Every other node is rebuilt once, when it is first needed."""
@@ -7,11 +8,19 @@ class Graph:
     self.users = consumer_map_from_toposort(sink.toposort(enter_calls=False))  # in topological order
     self.replaced: dict[UOp, UOp] = {}
 
+  @functools.cached_property
+  def position(self) -> dict[UOp, int]: return {u: i for i,u in enumerate(self.users)}
+
   def carried(self, scan:UOp) -> list[int]:
     """The leaves that it takes to get those results of `scan` that are used."""
     return scan.arg.body.carried(u.arg for u in self.users[scan])
 
   def results(self, scan:UOp, values:Sequence[UOp]|dict[int, UOp]) -> dict[UOp, UOp]: return {u: values[u.arg] for u in self.users[scan]}
+
+  def is_unread(self, dest:UOp) -> bool:
+    """Only a buffer that nothing reads can be written before the whole input has been read."""
+    if dest.op in GroupOp.Movement: return len(self.users[dest]) == 1 and self.is_unread(dest.src[0])
+    return dest.op is Ops.PARAM and len(self.users[dest]) == 2  # its STORE and its AFTER
 
   def rebuild(self, root:UOp) -> UOp:
     """`root` with all replacements made. The scans that it depends on must have been replaced."""

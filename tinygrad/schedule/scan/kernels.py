@@ -1,4 +1,3 @@
-from tinygrad.helpers import MAX_KERNEL_BUFFERS
 from tinygrad.schedule.scan import plan as plans
 from tinygrad.schedule.scan.builder import Builder, Output, new_buffer
 from tinygrad.schedule.scan.chunks import chunk_bases
@@ -23,8 +22,7 @@ class Kernels:
     outputs = {u: _output(new, device) for u,new in region.items() if any(user not in region for user in self.graph.users[u])}
     calls = _calls(scan, self.graph.carried(old), list(outputs.values()), device, fuse)
 
-    limit = MAX_KERNEL_BUFFERS.value or self.max_bufs.get(plans.renderer(device).target.device, plans.MAX_BUFFERS)
-    fits = all(len(call.src[1:]) <= limit for call in calls)
+    fits = all(len(call.src[1:]) <= plans.max_buffers(device, self.max_bufs) for call in calls)
     # a scan that may not be regrouped has no tree to fall back on
     if not fuse and not scan.arg.associative: fits = True
     if not fits: return None
@@ -39,7 +37,7 @@ def _calls(scan:UOp, leaves:list[int], outputs:list[Output], device:str|tuple[st
   k, body = Builder(fuse), scan.arg.body
   if not body.pointwise: return [slice_kernel(k, scan, leaves, outputs)]
   plan = plans.choose(scan, plans.renderer(device), plans.is_costly(*body.results, *scan.src, *[out.value for out in outputs]))
-  if plan.group: leaves = body.regrouped(leaves)
+  if plan.group or plan.simd: leaves = body.regrouped(leaves)
   calls: list[UOp] = []
   bases: dict[int, UOp] = {}
   if plan.chunk: calls, bases = chunk_bases(scan, leaves, plan, fuse, device)

@@ -1,7 +1,7 @@
 # A lane is one line of elements along the axis, or one chunk of such a line. A task scans a tile of lanes.
 from typing import NamedTuple
 from tinygrad.schedule.scan.builder import Builder, Index
-from tinygrad.uop.ops import UOp, sint, smin
+from tinygrad.uop.ops import AxisType, UOp, sint, smin
 
 class Lane(NamedTuple):
   loops: Index   # over the tile
@@ -10,13 +10,20 @@ class Lane(NamedTuple):
 
   def cell(self, registers:UOp) -> UOp: return registers.after(*self.after, *self.loops).index(*self.loops)
 
+class Launch(NamedTuple):
+  loops: Index
+  task: UOp  # its number
+
 class Tiling(NamedTuple):
   lanes: tuple[sint, ...]  # along each axis
   tile: tuple[int, ...]
   launch: Index            # over the tasks
   corner: Index            # the first lane of this task
   owned: UOp               # false in a task that only repeats another one
+  simd: bool = False       # the innermost loop over a tile is short, and has to be vectorized
 
   def each_lane(self, k:Builder, *after:UOp) -> Lane:
-    loops = k.loops(*map(smin, self.lanes, self.tile))
+    innermost = max((d for d,size in enumerate(self.tile) if size > 1), default=None) if self.simd else None
+    kinds = [AxisType.SIMD if d == innermost else AxisType.LOOP for d in range(len(self.tile))]
+    loops = tuple(k.loops(smin(n, size), kind=kind)[0] for n,size,kind in zip(self.lanes, self.tile, kinds))
     return Lane(loops, tuple(map(UOp.add, self.corner, loops)), after)

@@ -32,7 +32,8 @@ class Reader:
 
   def _view(self, u:UOp, index:tuple[UOp, ...]) -> UOp:
     index = apply_movement_op(u.op, u.src[0].shape, u.marg, index)
-    value = self.at(u.src[0], index)
+    # along an axis of one element no load can go out of bounds, so it needs no gate
+    value = self.at(u.src[0], tuple(i.const_like(0) if n == 1 else i for i,n in zip(index, u.src[0].max_shape)))
     return UOp.uprod(*[i.get_valid() for i in index]).where(value, UOp.const(0, u.dtype)) if u.op is Ops.PAD else value
 
   def _stack(self, u:UOp, index:tuple[UOp, ...]) -> UOp:

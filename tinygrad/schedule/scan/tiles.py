@@ -3,7 +3,7 @@
 from tinygrad.helpers import ceildiv, prod, round_up
 from tinygrad.schedule.scan.builder import Builder
 from tinygrad.schedule.scan.gpu import grid_launch
-from tinygrad.schedule.scan.lanes import Tiling
+from tinygrad.schedule.scan.lanes import Launch, Tiling
 from tinygrad.schedule.scan.plan import SIMD_LANES, Plan
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import AxisType, UOp, sint, ssimplify, to_max_shape
@@ -11,16 +11,20 @@ from tinygrad.uop.ops import AxisType, UOp, sint, ssimplify, to_max_shape
 def tile_lanes(k:Builder, shape:tuple[sint, ...], axis:int, plan:Plan) -> Tiling:
   lanes = put(shape, axis, ssimplify(ceildiv(shape[axis], plan.chunk)) if plan.chunk else 1)
   tile = _tile(to_max_shape(lanes[:axis+1]), plan.rows) + _tile(to_max_shape(lanes[axis+1:]), plan.width, SIMD_LANES)
+  return spread_tiles(k, lanes, tile, plan)._replace(simd=plan.short_vectors)
+
+def spread_tiles(k:Builder, lanes:tuple[sint, ...], tile:tuple[int, ...], plan:Plan) -> Tiling:
   counts = tuple(ssimplify(ceildiv(n, size)) for n,size in zip(lanes, tile))
   workers = min(plan.workers, prod(to_max_shape(counts)))
   rounds = ssimplify(ceildiv(prod(counts), workers))
-  launch = k.loops(workers, kind=AxisType.THREAD) + k.loops(rounds) if not plan.grid else grid_launch(k, rounds, workers)
+  launch = grid_launch(k, rounds, workers, plan) if plan.grid else thread_launch(k, rounds, workers)
+  task = launch.task.minimum(prod(counts) - 1)
+  corner = [(task // prod(counts[d+1:]) % counts[d] * tile[d]).minimum(lanes[d] - tile[d]).maximum(0) for d in range(len(lanes))]
+  return Tiling(lanes, tile, launch.loops, tuple(map(_unsigned, corner)), owned=launch.task < prod(counts))
 
-  number = launch[0]
-  for r in launch[1:]: number = number * r.src[0] + r
-  task = number.minimum(prod(counts) - 1)
-  corner = [(task // prod(counts[d+1:]) % counts[d] * tile[d]).minimum(lanes[d] - tile[d]).maximum(0) for d in range(len(shape))]
-  return Tiling(lanes, tile, launch, tuple(map(_unsigned, corner)), owned=number < prod(counts))
+def thread_launch(k:Builder, rounds:sint, workers:int) -> Launch:
+  thread, number = loops = k.loops(workers, kind=AxisType.THREAD) + k.loops(rounds)
+  return Launch(loops, thread * rounds + number)
 
 def _tile(lanes:tuple[int, ...], budget:int, multiple:int=1) -> tuple[int, ...]:
   """Sizes that cover about `budget` lanes, innermost first, and divide each axis as evenly as they can."""

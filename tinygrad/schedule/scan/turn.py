@@ -1,9 +1,9 @@
 # A turn is the few steps that a lane takes at a time. Turns are aligned with the end of the axis, so the first may start before the head.
-from typing import NamedTuple
-from tinygrad.schedule.scan.builder import Builder
+from typing import Callable, NamedTuple
+from tinygrad.schedule.scan.builder import Builder, Index
 from tinygrad.schedule.scan.lanes import Lane
 from tinygrad.uop.axis import put
-from tinygrad.uop.ops import GroupOp, UOp
+from tinygrad.uop.ops import GroupOp, Ops, UOp
 
 State = dict[int, UOp]  # by leaf
 
@@ -11,6 +11,7 @@ class Step(NamedTuple):
   position: UOp  # counted from the head
   state: State
   owned: UOp     # false if another step has the same position
+  loops: Index = ()  # that it is taken in, within its turn
 
 class Turn(NamedTuple):
   k: Builder
@@ -36,16 +37,19 @@ def serial_turn(turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]
   steps = []
   for j in range(turn.size):
     position = turn.start.maximum(0) + j
-    inputs = {i: _pinned(turn.k, x) for i,x in enumerate(turn.read(position, *turn.scan.src))}
+    inputs = {i: pinned(turn.k, x) for i,x in enumerate(turn.read(position, *turn.scan.src))}
     state = turn.join(state, inputs, follows | (j > 0))
     steps.append(Step(position, state, owned=position < turn.start + turn.size))
+  return steps, handed_on(turn, lambda j: steps[j].state)
+
+def handed_on(turn:Turn, state_at:Callable[[int], State]) -> State:
   # a turn that starts before the head was moved up to it. the last such turn owns the remainder of the length, so it hands on that
   # step. with no remainder, what is handed on is never used
-  early = steps[turn.scan.src[0].max_shape[turn.scan.arg.axis] % turn.size - 1].state
-  return steps, {i: (turn.start < 0).where(early[i], y) for i,y in state.items()}
+  early = state_at((turn.scan.src[0].max_shape[turn.scan.arg.axis] - 1) % turn.size)
+  return {i: (turn.start < 0).where(early[i], y) for i,y in state_at(turn.size - 1).items()}
 
-def _pinned(k:Builder, x:UOp) -> UOp:
+def pinned(k:Builder, x:UOp, ops:set[Ops]=GroupOp.ALU) -> UOp:
   """Passes `x` through a register, or the rewrites would regroup it with the carry: total+(x-c) does not round as total+x-c does."""
-  if x.op not in GroupOp.ALU: return x
+  if x.op not in ops: return x
   register = k.scratch((1,), x.dtype)
   return register.after(register.index(0).store(x)).index(0)

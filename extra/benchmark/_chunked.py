@@ -1,0 +1,30 @@
+"""Matrix states in torch, the way they are usually trained: attention within a chunk, and a loop from chunk to chunk."""
+from typing import Any
+import torch
+
+CHUNK = 64
+
+def _chunks(*xs:Any) -> list[Any]: return [x.unflatten(2, (-1, min(CHUNK, x.shape[2]))) for x in xs]
+
+def _states_before(decay:Any, update:Any) -> Any:
+  states = [torch.zeros_like(update[:, :, 0])]
+  for d, u in zip(decay.unbind(2)[:-1], update.unbind(2)): states.append(torch.addcmul(u, d, states[-1]))
+  return torch.stack(states, 2)
+
+def gated_linear_attention(*xs:Any) -> Any:
+  q, k, v, log_gate = _chunks(*xs)
+  decay = log_gate.cumsum(3).exp()
+  q, k, whole = q * decay, k / decay, decay[:, :, :, -1, :, None]
+  return ((q @ k.mT).tril() @ v + q @ _states_before(whole, whole * (k.mT @ v))).flatten(2, 3)
+
+def mlstm(q:Any, k:Any, v:Any, log_input:Any, log_forget:Any) -> Any:
+  forgotten = log_forget.cumsum(2)
+  peak = (log_input - forgotten).cummax(2)[0] + forgotten
+  # scaled by exp(-peak), it is gated linear attention, with the normalizer as one more value
+  log_gate = log_forget - peak.diff(dim=2, prepend=peak[:, :, :1])
+  q, k, v, log_gate = _chunks(q, k * (log_input - peak).exp(), torch.cat([v, torch.ones_like(peak)], -1), log_gate)
+  total = log_gate.cumsum(3)
+  within, whole = (total - total.mT).tril().exp().tril(), total[:, :, :, -1:]
+  states = _states_before(whole.exp(), (k * (whole - total).exp()).mT @ v)
+  y = ((q @ k.mT * within) @ v + total.exp() * (q @ states)).flatten(2, 3)
+  return y[..., :-1] / torch.maximum(y[..., -1:].abs(), (-peak).exp())

@@ -1,0 +1,104 @@
+"""Reduces and last steps are computed in a scan's kernel."""
+import numpy as np
+import pytest
+from tinygrad import Device, Tensor, TinyJit, dtypes
+from tinygrad.uop.ops import Ops
+from test.scan_helpers import add, affine, compare, gates, has_local, kernels, same, sectors_per_warp, supports, uniform, where, work_items
+from test.scan_models import READOUTS, SIZES, amax, attention, attention_inputs, bytes_written, check, large_attention, large_mamba, largest_buffer
+from test.scan_models import mamba, mamba_inputs, resumed, tensors
+
+scan, empty = Tensor.associative_scan, Tensor.empty
+STATES = 2 * 21 * 8 * 16
+
+@pytest.mark.parametrize("name", READOUTS)
+def test_readouts(name): check(lambda *args: READOUTS[name](*attention(*args)), *attention_inputs(), states=STATES, order=0)
+
+def test_maximum(): check(lambda scan, *xs: amax(attention(scan, *xs)[1], -1) * xs[0], *attention_inputs(), states=STATES, order=0)
+
+@pytest.mark.parametrize("n,keys,values", SIZES)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_sizes(n, keys, values, reverse):
+  check(resumed(reverse), *attention_inputs(n, keys, values), uniform(2, keys, values), states=2 * n * keys * values, order=0)
+
+def test_exclusive():
+  check(lambda *args: READOUTS["matmul"](*attention(*args, initial=(1, 0), exclusive=True)), *attention_inputs(), states=STATES, order=0)
+
+def test_a_readout_that_needs_another():
+  def program(*args): return ((S := attention(*args)[1]) * S.sum(-1, keepdim=True)).sum(-2)
+  check(program, *attention_inputs(), states=STATES, order=0)
+
+def test_leaves_of_three_sizes():
+  def combine(l, r):
+    peak = where(l[0] < r[0], r[0], l[0])
+    old, new = (l[0] - peak).exp(), (r[0] - peak).exp()
+    return peak, old * l[1] + new * r[1], old * l[2] + new * r[2]
+  def program(scan, w, k, v):
+    _, total, S = scan((w, k, k * v), combine, 1)
+    return S.sum(-2) / total.sum(-2)
+  compare(program, uniform(2, 21, 1, 1), uniform(2, 21, 8, 1, low=.5), uniform(2, 21, 1, 16))
+
+@pytest.mark.parametrize("shape,axis,over", [((21, 5, 16), 0, 2), ((21, 5, 16), 0, 1), ((3, 9, 21), 2, 1), ((11, 300), 1, 0)])
+def test_inputs_as_large_as_the_states(shape, axis, over):
+  compare(lambda scan, a, b: scan((a, b), affine, axis)[1].sum(over), gates(*shape), uniform(*shape))
+
+@pytest.mark.parametrize("name,readout", {
+  "another lane": lambda S: (S * S.transpose(-1, -2)).sum(-1), "another step": lambda S: (S[:, 1:] * S[:, :-1]).sum(-1),
+  "a split axis": lambda S: S.reshape(2, 21, 8, 2, 4).sum(-1), "softmax": lambda S: (S.softmax(-1) * S).sum(-1),
+  "also stored": lambda S: (S, S.sum(-1))}.items())
+def test_uses_that_need_the_states(name, readout): compare(lambda scan, *xs: readout(attention(scan, *xs)[1]), *attention_inputs(values=8))
+
+def test_integers_and_narrow_floats():
+  x = np.random.default_rng(0).integers(-9, 9, (600, 5, 8), np.int32)
+  np.testing.assert_array_equal(Tensor(x).associative_scan(Tensor.maximum).max(1).numpy(), np.maximum.accumulate(x).max(1))
+  if supports(dtypes.half): same(Tensor(x).cast(dtypes.half).associative_scan(add).float().sum(-1), x.cumsum(0).sum(-1))
+
+def test_long_sums_are_accurate():
+  x = Tensor.full((2**16, 1), .009).realize() * Tensor.ones(8).realize()
+  S, step = scan(x, add), np.float64(np.float32(.009))
+  last, total = S[-1].contiguous(), S.sum(0)
+  Tensor.realize(last, total)
+  np.testing.assert_allclose(last.numpy(), step * 2**16, rtol=2e-6)
+  np.testing.assert_allclose(total.numpy(), step * 2**15 * (2**16 + 1), rtol=2e-6)
+
+def test_state_is_assigned_under_jit():
+  xs, state = tensors(mamba_inputs(20, 16, 8)), Tensor.zeros(2, 16, 8).realize()
+  @TinyJit
+  def step(u):
+    y, last = mamba(scan, u, *xs[1:], state)
+    Tensor.realize(y, state.assign(last / 1.5))
+    return y
+  got = np.concatenate([step(xs[0]).numpy() for _ in range(4)], 1)
+  np.testing.assert_allclose(got, mamba(scan, *[x if x.ndim == 2 else x.repeat(1, 4, 1) for x in xs])[0].numpy(), atol=1e-4)
+
+def test_a_view_of_the_last_step_is_stored_alone():
+  xs = tensors(attention_inputs())
+  last = attention(Tensor.associative_scan, *xs)[1][:, -1]
+  assert largest_buffer(last) < STATES
+
+def test_a_live_result_still_shares_memory_with_its_view():
+  y = scan(Tensor.ones(600, 8), add)
+  last = y[-1].realize()
+  last.assign(last * 2).realize()
+  assert y[-2:, 0].tolist() == [599, 1200]
+
+@pytest.mark.parametrize("model", [large_attention, large_mamba])
+class TestSchedule:
+  def test_memory(self, model):
+    _, y, states = model(1024)
+    assert bytes_written(y) < .15 * states
+
+  @pytest.mark.skipif(Device.DEFAULT != "CPU", reason="counts the kernels of a CPU")
+  def test_one_kernel(self, model): assert len(kernels(model(1024)[1])) == 1
+
+  @pytest.mark.skipif(not has_local(), reason="needs local memory")
+  def test_items_are_many_and_touch_neighbours(self, model):
+    call = kernels(model(4096)[1])[-1]
+    assert work_items(call) >= 2**14 and sectors_per_warp(call, least=2**21) <= 4
+
+@pytest.mark.skipif(Device.DEFAULT != "CPU", reason="counts the registers of a CPU")
+def test_a_broadcast_leaf_is_carried_at_its_own_size():
+  def registers(gate):
+    decay, S = scan((gate.expand(4, 99, 32, 32), empty(4, 99, 32, 1) * empty(4, 99, 1, 32)), affine, 1)
+    (call,) = kernels((S * decay).sum(-2))
+    return sum(u.max_numel() for u in call.src[0].toposort() if u.op is Ops.BUFFER)
+  assert registers(empty(4, 99, 1, 1)) < 1.25 * 32 * 32 < 2 * 32 * 32 < registers(empty(4, 99, 32, 1) * empty(4, 99, 1, 32))

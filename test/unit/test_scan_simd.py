@@ -1,0 +1,34 @@
+"""A light body runs along SIMD registers when its axis is the contiguous one."""
+import numpy as np
+import pytest
+from tinygrad import Context, Device, Tensor
+from tinygrad.renderer.cstyle import ClangRenderer
+from tinygrad.uop.ops import Ops
+from test.scan_helpers import add, affine, append_digits, compare, gates, ints, loops, mul, programs, segmented, uniform
+
+pytestmark = pytest.mark.skipif(type(Device.default.renderer) is not ClangRenderer, reason="needs clang")
+
+def is_simd(y): return "vectorize_width(8)" in next(u.arg for u in programs(y)[-1].src[0].src if u.op is Ops.SOURCE)
+
+@pytest.mark.parametrize("fn", [add, mul, Tensor.maximum])
+def test_only_along_the_contiguous_axis(fn):
+  assert is_simd(Tensor.empty(99, 1000).associative_scan(fn, 1)) and not is_simd(Tensor.empty(1000, 99).associative_scan(fn, 0))
+
+@pytest.mark.parametrize("threads,count", [(1, 1), (2, 1), (8, 3)])
+def test_a_long_sum_is_one_pass_unless_many_threads_would_idle(threads, count):
+  with Context(NUM_CPU_THREADS=threads): assert len(loops(Tensor.empty(2**25).associative_scan(add))) == count
+
+@pytest.mark.parametrize("n", [8, 9, 15, 64, 71])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_lengths_around_a_register(n, reverse):
+  compare(lambda scan, a, b: scan((a, b), affine, 1, reverse)[1], gates(3, n), uniform(3, n))
+  compare(lambda scan, f, x: scan((f, x), segmented, 1, reverse), uniform(3, n) > .5, ints(3, n))
+
+def test_operands_keep_their_order():
+  assert Tensor.associative_scan((Tensor([1, 2, 3, 4, 5, 6, 7, 8, 9]), Tensor([10] * 9)), append_digits)[0][-2:].tolist() == [12345678, 123456789]
+
+def test_chunks_of_a_sum_join_exactly():
+  x = uniform(2**20 + 3, low=0) * (uniform(2**20 + 3, seed=1) > 0)
+  with Context(NUM_CPU_THREADS=8): y = Tensor(x).associative_scan(add).numpy()
+  assert ((steps := np.diff(y)) >= 0).all() and (steps[x[1:] == 0] == 0).all()
+  np.testing.assert_allclose(y, x.astype(np.float64).cumsum(), rtol=4e-7)

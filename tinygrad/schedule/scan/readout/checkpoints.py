@@ -1,0 +1,43 @@
+# Buffers with one state for each stretch or chunk. A leaf has only the axes that it differs along.
+from tinygrad.helpers import argsort, ceildiv
+from tinygrad.schedule.scan import plan
+from tinygrad.schedule.scan.builder import new_buffer
+from tinygrad.schedule.scan.chunks import chunk_bases
+from tinygrad.schedule.scan.gpu import only_if
+from tinygrad.schedule.scan.readout.states import States
+from tinygrad.schedule.scan.readout.tile import Statement, Tile
+from tinygrad.schedule.scan.turn import State
+from tinygrad.uop.axis import cut, put
+from tinygrad.uop.ops import UOp
+
+def _own_shape(states:States, leaf:int, count:int) -> tuple[int, ...]:
+  lanes = [n if d in states.axes[leaf] else 1 for d,n in enumerate(states.scan.src[0].max_shape)]
+  return put(lanes, states.scan.arg.axis, count)
+
+def new_checkpoints(states:States) -> State:
+  scan = states.scan
+  stretches = ceildiv(scan.src[0].max_shape[scan.arg.axis], plan.stretch(scan))
+  # in the order in which the tile is walked
+  order = sorted(range(scan.src[0].ndim), key=lambda d: d == states.tile.plan.vector)
+  shapes = {i: tuple(_own_shape(states, i, stretches)[d] for d in order) for i in states.axes}
+  return {i: new_buffer(scan.src[i], shape, scan.device).permute(argsort(order)) for i,shape in shapes.items()}
+
+def entry(tile:Tile, buffer:UOp, axis:int, number:UOp) -> UOp:
+  """The elements for the tile's cells. `number` is clamped."""
+  index = [i if n > 1 else UOp.const(0) for i,n in zip(tile.at, buffer.max_shape)]
+  return tile.k.read(put(index, axis, number.minimum(buffer.shape[axis] - 1).maximum(0)), buffer)[0]
+
+def save(tile:Tile, buffer:UOp, axis:int, stretch:UOp, value:UOp) -> Statement:
+  missing = [d for d,n in enumerate(buffer.max_shape) if n == 1 and d != axis]
+  owned = tile.owns(set(range(buffer.ndim)) - set(missing)).uprod([tile.tiling.corner[d] < 1 for d in missing])
+  return tile.once(only_if(stretch < buffer.shape[axis], entry(tile, buffer, axis, stretch).store(value)), owned)
+
+def chunk_starts(states:States, chunks_before:UOp) -> tuple[list[UOp], State]:
+  """The calls that it takes to get the state that each chunk starts from, and the tile's part of that."""
+  scan, tile = states.scan, states.tile
+  axis, chunk = scan.arg.axis, tile.plan.launch.chunk
+  count = int(tile.tiling.lanes[axis]) - 1  # no chunk starts from the last one
+  start, size = (chunk, scan.src[0].shape[axis] - chunk) if scan.arg.reverse else (0, count * chunk)
+  earlier = scan.arg.node(*[cut(x, axis, start, size) for x in scan.src])
+  calls, bases = chunk_bases(earlier, list(states.axes), plan.chunk_totals(scan, chunk, plan.stretch(scan)), True, scan.device)
+  return calls, {i: entry(tile, bases[i].shrink_to(_own_shape(states, i, count)), axis, chunks_before - 1) for i in states.axes}
