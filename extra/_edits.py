@@ -126,6 +126,11 @@ VARIABLE_BOUND = (
     if any(expr in r.backward_slice for r in uop.ranges): continue"""),
 )
 
+EXP2 = (
+  Edit("codegen/decomp/transcendental.py", "", "ImportFrom polyN", "after", "from tinygrad.codegen.decomp.exp2 import exp2_float32"),
+  Edit("codegen/decomp/transcendental.py", "xexp2", "Assert", "after", "if d.dtype == dtypes.float32: return exp2_float32(d)"),
+)
+
 BROADCAST = (
   Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src)"),
   Edit("schedule/multi.py", "", "ImportFrom handle_allreduce", "after", "from tinygrad.schedule.multi_scan import scan_multi"),
@@ -161,19 +166,25 @@ SIMD = (
 )
 
 READOUT = (
-  # two nested loops can look the same to CPU:X86 once one's counter is spilled, so their labels need a stack
+  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.uop.scan import reads_states"),
+  Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
+    # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
+    if reads_states(x): return None"""),
+)
+
+STEP_VIEWS = (
+  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_views import store_steps_alone"),
+  Edit("tensor.py", "Tensor.linear_with_vars", "Assign transform_to_call", "before", "store_steps_alone((self,)+lst, all_tensors)"),
+)
+
+REPLAY = (
+  # two nested loops can look the same to CPU:X86 once the outer counter is spilled, so their labels need a stack
   Edit("codegen/late/regalloc.py", "LinearScanRegallocContext.__init__", "AnnAssign loop_label", "replace",
        "self.loop_label: dict[UOp, list[str]] = {}"),
   Edit("renderer/isa/x86.py", "lower_range", "Assign ctx loop_label acc", "replace", "ctx.loop_label.setdefault(acc, []).append(loop_label)"),
   Edit("renderer/isa/x86.py", "lower_end", "Assign end_label", "before", "loop_label = ctx.loop_label[x.src[1]].pop()"),
   Edit("renderer/isa/x86.py", "lower_end", "JoinedStr LOOP_OUT_", "swap", 'f".LOOP_OUT_{loop_label}"'),
   Edit("renderer/isa/x86.py", "lower_end", "JoinedStr ctx", "swap", 'f".LOOP_{loop_label}"'),
-  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.uop.scan import reads_states"),
-  Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
-    # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
-    if reads_states(x): return None"""),
-  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_views import store_steps_alone"),
-  Edit("tensor.py", "Tensor.linear_with_vars", "Assign transform_to_call", "before", "store_steps_alone((self,)+lst, all_tensors)"),
 )
 
 CUMULATIVE = (
@@ -208,10 +219,13 @@ EDITS = {
   "schedule-settings": SCHEDULE_SETTINGS,
   "stack-probes": STACK_PROBES,
   "variable-bound": VARIABLE_BOUND,
+  "exp2": EXP2,
   "broadcast": BROADCAST,
   "slices": SLICES,
   "simd": SIMD,
   "readout": READOUT,
+  "step-views": STEP_VIEWS,
+  "replay": REPLAY,
   "cumulative": CUMULATIVE,
   "compact": COMPACT,
 }

@@ -86,6 +86,10 @@ STACK = [
 
     Under the valid 1 < n, a Variable n of at most 2 became a constant inside
     its RANGE. The kernel then had a loop with no end, and did not compile.""", tests=_unit("variable_bound"), alone=True),
+  Patch("exp2", """halve the ops of the float32 exp2
+
+    Gates are exponentials, and exp2 was most of a Mamba step on a CPU. Results
+    are still within 1 ulp, but some differ in the last bit.""", ("codegen/decomp/exp2.py",), _unit("exp2"), alone=True),
 
   Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
 
@@ -131,7 +135,7 @@ STACK = [
   Patch("sums", """make up for the rounding of a scan's float sum
 
     Each block's rounding error is carried into the next, so a float32 sum stays
-    within about 2 ulp at any length. A sum of non-negative terms never falls,
+    within 4 ulp at any length. A sum of non-negative terms never falls,
     which multinomial needs.""", _scheduler("sums"), value_tests=_unit("scan_sums")),
   Patch("simd", """scan the contiguous axis in SIMD registers
 
@@ -139,20 +143,31 @@ STACK = [
     pass, as fast as it copies it. The loops are plain C. A new kind of axis has
     clang vectorize them, where it would unroll them and leave them scalar.""",
         ("renderer/simd.py", *_scheduler("simd")), _unit("scan_simd")),
-  Patch("exp", """use a shorter exp2 in scan kernels on a CPU
-
-    Gates are exponentials, and tinygrad's exp2 was most of a Mamba step.""", _scheduler("exp"), _unit("scan_exp")),
   Patch("readout", """reduce a scan's states inside its kernel
 
     If the states are only summed, maximized or cut to the last step, they stay
-    in the cache and are never stored. Mamba and linear attention are then one
-    kernel each.""",
-        ("mixin/scan_views.py", *_readout("__init__", "cone", "order", "jobs", "kernel", "program", "tile", "step", "states", "staging",
-                                          "outputs", "destinations", "checkpoints")), ("test/scan_models.py",), _unit("scan_readout")),
+    in the cache and are never stored.""",
+        _readout("__init__", "cone", "job", "order", "jobs", "problem", "plan", "kernel", "program", "tile", "step", "states", "outputs",
+                 "destinations", "checkpoints"), ("test/scan_models.py",), _unit("scan_readout")),
+  Patch("staging", """compute what a tile shares ahead of its step
+
+    A gate's exp then runs once for each key and not for each state, and the
+    loop over the tile reads its operands in order.""", _readout("staging"), _unit("scan_staging")),
+  Patch("readout-epilogues", """run the elementwise ops after a readout in its kernel
+
+    Mamba and linear attention are then one kernel each.""", _readout("epilogues"), _unit("scan_readout_epilogues")),
+  Patch("step-views", """realize a small view of a scan's result without the rest
+
+    Realizing S[:, -1] stored all of S. It now gets a buffer of its own, unless
+    a live tensor could tell.""", ("mixin/scan_views.py",), _unit("scan_step_views")),
   Patch("replay", """recompute a scan's states in the kernel of its gradient
 
     The forward kernel keeps one state in 16, and the backward one runs each
-    stretch again just before it walks it back.""", _readout("replay", "heads"), value_tests=_unit("scan_replay")),
+    stretch again just before it walks it back. A gradient of second order, or
+    through a maximum or an exclusive scan, still stores the states.
+
+    These kernels nest loops deeply enough for CPU:X86 to mix up their labels,
+    which this mends.""", _readout("replay", "heads"), value_tests=_unit("scan_replay")),
   Patch("cumulative", """route every cumulative op, and ONNX's CumSum, through associative_scan
 
     cummax, cummin and logcumsumexp go from quadratic time to linear, and are

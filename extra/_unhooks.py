@@ -5,7 +5,8 @@ def _remove(file:str, scope:str, node:str) -> Edit: return Edit(file, scope, nod
 
 PASS, KERNELS, BUILDER, LOOP, PLAN, CHUNKS = (f"schedule/scan/{name}.py" for name in ("__init__", "kernels", "builder", "loop", "plan", "chunks"))
 TILES, LANES, TURN = (f"schedule/scan/{name}.py" for name in ("tiles", "lanes", "turn"))
-READOUT, JOBS, ORDER, READOUT_KERNEL = (f"schedule/scan/readout/{name}.py" for name in ("__init__", "jobs", "order", "kernel"))
+READOUT, JOB, JOBS, ORDER, PROBLEM, READOUT_PLAN, READOUT_KERNEL = (
+  f"schedule/scan/readout/{name}.py" for name in ("__init__", "job", "jobs", "order", "problem", "plan", "kernel"))
 TRACE = "mixin/scan_trace.py"
 NO_PROMISE = Edit(BUILDER, "Builder.call", "Assign KernelInfo", "replace", 'info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=False)')
 
@@ -16,39 +17,37 @@ UNHOOKS = {
     _remove(READOUT, "_Lowering.__init__", "Assign saving"),
     Edit(READOUT, "_Lowering.replacements", "", "body",
          "return {old: new for job in self.jobs if (built:=self._build(job)) for old,new in built.replaced.items()}"),
-    Edit(READOUT, "_Lowering._build", "ListComp replays", "swap", "[self.cones[job.scan]]"),
     Edit(READOUT, "_Lowering._build", "IfExp _build_in_halves", "swap", "None"),
-    *[_remove(ORDER, "Job", f"AnnAssign {field}") for field in ("replays", "saves", "checkpoints")],
+    *[_remove(JOB, "Job", f"AnnAssign {field}") for field in ("replays", "saves", "checkpoints")],
+    Edit(JOB, "Job.scans", "IfExp", "swap", "[self.scan]"),
     Edit(ORDER, "Order.made_by", "BinOp saves", "swap", "_union(self.bit[r.node] for r in job.readouts)"),
-    Edit(JOBS, "Jobs.add", "", "body", """
-      if (cone:=find_cone(self.graph, scan, self.owner)) is None or cone.others: return
-      late, early = partition(cone.readouts, lambda r: self.order.needs_any(r.node, [other.node for other in cone.readouts]))
-      first, second = Job(scan, tuple(early)), [Job(scan, tuple(late))] if late else []
-      everything = [*self.first.values(), first, *self.second, *second]
-      if self._compares_runs(early, late, False) or any(self.order.waits_for_itself(job, everything) for job in (first, *second)): return
-      self._record(scan, cone, {scan: first}, second)"""),
+    _remove(JOBS, "Jobs.add", "If _add_replayed"),
+    _remove(PROBLEM, "Problem.__init__", "If replays"),
+    _remove(READOUT_PLAN, "_cpu_cells", "If replays"),
+    _remove(READOUT_PLAN, "_gpu_plan", "If replays"),
     _remove(READOUT_KERNEL, "Built", "AnnAssign checkpoints"),
-    Edit(READOUT_KERNEL, "_problem", "ListComp replays", "swap", "[job.scan]"),
-    Edit(READOUT_KERNEL, "_problem", "Compare replays", "swap", "False"),
-    Edit(READOUT_KERNEL, "_may_chunk", "Return all_int", "replace", "return all_int(job.scan.src[0].shape)"),
     _remove(READOUT_KERNEL, "_Kernel.__init__", "Assign Replay"),
     _remove(READOUT_KERNEL, "_Kernel.build", "If replay"),
     _remove(READOUT_KERNEL, "_Kernel.build", "Assign saves"),
     Edit(READOUT_KERNEL, "_Kernel.build", "Call Built", "swap", "Built([*calls, call], replaced)"),
     Edit(READOUT_KERNEL, "_Kernel._reader", "", "body", "return self.reader.but({self.scan.gettuple(i): {0: y} for i,y in results.items()})"),
   ),
+  "readout-epilogues": (
+    Edit(READOUT, "_Lowering.__init__", "Call with_epilogues", "swap", "[*jobs.first.values(), *jobs.second]"),
+  ),
+  "staging": (
+    _remove(READOUT_KERNEL, "_Kernel.__init__", "Assign Stager"),
+    *[_remove(READOUT_KERNEL, "_Kernel.build", node) for node in ("Assign stage", "AugAssign staged", "AugAssign prologue")],
+  ),
   "readout": (
     _remove(PASS, "lower_scans", "Assign fuse_readouts"),
-  ),
-  "exp": (
-    _remove(BUILDER, "Builder.call", "If lacks_exp"),
   ),
   "simd": (
     _remove(LOOP, "Loop._take", "If simd"),
     _remove(LOOP, "Loop._turn", "If simd"),
     _remove(TURN, "Step", "AnnAssign loops"),
     Edit(KERNELS, "_calls", "BoolOp simd", "swap", "plan.group"),
-    _remove(LANES, "Tiling", "AnnAssign simd"),
+    _remove(LANES, "Tiling", "AnnAssign vectorize"),
     Edit(LANES, "Tiling.each_lane", "", "body", """
       loops = k.loops(*map(smin, self.lanes, self.tile))
       return Lane(loops, tuple(map(UOp.add, self.corner, loops)), after)"""),

@@ -97,14 +97,15 @@ def _first_patch(args:argparse.Namespace) -> None:
 
 def _plans(args:argparse.Namespace) -> None:
   def candidates(**choices:list[int]) -> dict[str, dict[str, Any]]: return {f"{k}={v}": {k: v} for k, values in choices.items() for v in values}
-  along, across = candidates(turn=[2, 4, 8], rows=[1, 2, 4, 8]), candidates(turn=[1, 2, 4, 8], width=[256, 512, 1024])
+  along = {f"no SIMD, rows={rows}": {"simd": False, "turn": 4, "rows": rows} for rows in (2, 4)} | candidates(rows=[2])
+  across = candidates(turn=[1, 2, 4, 8], width=[256, 512, 1024])
   if not os.environ["DEV"].startswith("CPU"): along = across = {}
-  blocks, chunks, rows = candidates(block=[256, 1024]), candidates(chunk=[512, 2048, 8192, 32768]), []
-  for case, plans in zip(_CORE, [along | chunks, along | blocks, across | blocks, across, along]):
+  chunks, rows = candidates(chunk=[2048, 32768]), []
+  for case, plans in zip(_CORE, [along | chunks, along, across, across, along]):
     r = race(case, ["ours", *plans], args.rounds, plans)
     best = min(r, key=lambda name: r[name].steady)
     rows.append([case, _ms(r["ours"]), _ms(r[best]), best, f"{r['ours'].steady / r[best].steady:.2f}x", len(plans)])
-  _table("The rules against plans that differ in one size, ms", ["Work", "Rules", "Best", "Best plan", "Rules over best", "Candidates"], rows)
+  _table("The rules against other plans, ms", ["Work", "Rules", "Best", "Best plan", "Rules over best", "Candidates"], rows)
 
 def _lanes(args:argparse.Namespace) -> None:
   kinds, size = ("cumsum", "cumprod", "cummax", "logcumsumexp"), 2**21
@@ -139,8 +140,14 @@ def _huge(args:argparse.Namespace) -> None:
   if not all((values[start::256] == (start + 1) % 256).all() for start in (0, 1, 127, 255)): raise AssertionError("an index wrapped")
   _table("Past 2^31 elements", ["Work", "Seconds, with allocation and compilation"], [[f"running sum of {n} uint8 ones, checked", _round(seconds)]])
 
+def _beyond_memory(args:argparse.Namespace) -> None:
+  from extra.benchmark._long import attention_beyond_memory
+  run = attention_beyond_memory()
+  _table("Gated linear attention with gradients, checked at both ends", ["Shape", "States, GB", "Machine, GB", "Peak, GB", "Seconds"],
+         [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
+
 _STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _tree, _recipes, _compaction, _eager, _scaling, _memory,
-                                                    _chains, _first_patch, _plans, _lanes, _sweep, _huge)}
+                                                    _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")

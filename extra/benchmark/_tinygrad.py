@@ -89,9 +89,9 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
 
 def _with_plan(compute:Callable[..., list[Tensor]], changes:dict[str, Any]) -> Callable[..., list[Tensor]]:
   from tinygrad.schedule.scan import plan as plans
-  def changed(*args:Any, choose:Any=plans.choose) -> Any:
-    plan = choose(*args)._replace(**changes)
-    return plan._replace(block=plan.chunk) if plan.block and plan.chunk else plan
+  def changed(scan:Any, *args:Any, choose:Any=plans.choose) -> Any:
+    plan = choose(scan, *args)._replace(**changes)
+    return plans._in_blocks(plan, plans._Problem.of(scan)) if plan.block else plan
   def call(*xs:Tensor) -> list[Tensor]:
     with mock.patch.object(plans, "choose", changed), Context(SCACHE=0): return compute(*xs)
   return call

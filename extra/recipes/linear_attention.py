@@ -40,4 +40,5 @@ if __name__ == "__main__":
   whole, _ = gated_linear_attention(q, k, v, retention)
   _, state = gated_linear_attention(q[:, :, :1000], k[:, :, :1000], v[:, :, :1000], retention)
   rest, _ = gated_linear_attention(q[:, :, 1000:], k[:, :, 1000:], v[:, :, 1000:], retention, state)
-  print(f"RetNet over 1024 steps, and resumed from the state after 1000: they differ by {(whole[:, :, 1000:] - rest).abs().max().item():.1e}")
+  agree = whole[:, :, 1000:].isclose(rest, atol=1e-3).all().item()
+  print(f"RetNet over 1024 steps, and resumed from the state after 1000: the results {'agree' if agree else 'differ'}")

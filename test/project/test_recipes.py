@@ -67,6 +67,10 @@ class TestLinearAttention:
     xs = [Tensor.empty(2, 4, 512, 32) for _ in "qkvg"] + [Tensor.empty(2, 4, 32, 32)]
     assert largest_buffer(*with_gradients(linear_attention.gated_linear_attention(*xs), xs)) <= 2 * 4 * 512 * 32 * 32 // 16
 
+  def test_mlstm_stores_no_states(self):
+    xs = [Tensor.empty(2, 4, 512, size) for size in (32, 32, 32, 1, 1)]
+    assert largest_buffer(linear_attention.mlstm(*xs)) <= 2 * 4 * 512 * 32
+
   def test_mlstm_stays_in_range(self):
     def loop(_, q, k, v, log_input, log_forget):
       cell, normalizer, ys = 0, 0, []
@@ -216,7 +220,7 @@ class TestAssociativity:
   def test_ints_are_exact(self):
     with pytest.raises(ValueError, match="not associative"): check_associative(Tensor([10**6, 1, 1]), lambda a, b: a - b)
 
-@pytest.mark.parametrize("name,expected", [("linear_attention", "they differ by"),
+@pytest.mark.parametrize("name,expected", [("linear_attention", "the results agree"),
                                            ("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"), ("segmented", "[6, 0, 9]"),
                                            ("returns", "[1.75, 1.5, 1.0, inf, inf, 5.0]"), ("associativity", "not associative"),
                                            ("recurrent", "LRU: accuracy 1.000")])

@@ -39,6 +39,9 @@ def test_sharded_gradient():
   compare(lambda _, x, w: (x * x).cumprod(0) * w, gates(8, 3), uniform(3), place=lambda t: t.shard(devices(2), 0 if t.ndim == 2 else None))
 @pytest.mark.parametrize("n,width,size", [(19, 9, 3), (130, 3, 3)])
 def test_readout_and_replay(n, width, size): compare(mamba, *mamba_inputs(n, width, size), uniform(2, width, size))
+def test_a_leaf_of_its_own_size_is_replayed():
+  def program(scan, a, k, v): return scan((a, k * v), lambda l, r: (l[0] * r[0], l[1] + l[0] * r[1]))[1].sum(1)
+  compare(program, gates(19, 1, 1), uniform(19, 3, 1), uniform(19, 1, 4))
 def test_masked_select(): compare(lambda _, x: x.masked_select(x > 0), uniform(300))
 
 large = pytest.mark.skipif(not has_local() or Device.DEFAULT == "PYTHON", reason="needs a fast device with local memory")

@@ -33,12 +33,12 @@ def test_many_lanes_take_a_work_item_each():
 
 @pytest.mark.parametrize("before,after", [(1, 1), (7, 1), (2**14, 1), (2**19, 1), (1, 2), (300, 3), (1, 17), (2**12, 31), (1, 32), (9, 100),
                                           (1, 2**15)])
-@pytest.mark.parametrize("reverse", [False, True])
-def test_items_are_many_and_touch_neighbours(before, after, reverse):
+@pytest.mark.parametrize("fn,reverse", [(add, False), (Tensor.maximum, True)])
+def test_items_are_many_and_touch_neighbours(before, after, fn, reverse):
   x = empty(before, 2**22 // (before * after) + 1, after)
-  for call in kernels(x.associative_scan(Tensor.maximum, 1, reverse)):
-    if max(b.max_numel() for b in call.src[1:]) < x.numel(): continue  # scans the totals
-    assert scan_helpers.work_items(call) >= 2**14 and sectors_per_warp(call, least=x.numel()) <= 8
+  calls = kernels(x.associative_scan(fn, 1, reverse))
+  # the middle one of three scans the totals
+  for call in calls[0], calls[-1]: assert scan_helpers.work_items(call) >= 2**14 and sectors_per_warp(call, least=x.numel()) <= 8
 
 @pytest.mark.parametrize("fn", [Tensor.maximum, Tensor.logaddexp])
 def test_forward_and_backward_build(fn):

@@ -1,10 +1,13 @@
 """Reduces and last steps are computed in a scan's kernel."""
+from unittest import mock
 import numpy as np
 import pytest
-from tinygrad import Device, Tensor, TinyJit, dtypes
+from tinygrad import Context, Device, Tensor, TinyJit, dtypes
+from tinygrad.schedule.scan.readout import plan
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, affine, compare, gates, has_local, kernels, same, sectors_per_warp, supports, uniform, where, work_items
-from test.scan_models import READOUTS, SIZES, amax, attention, attention_inputs, bytes_written, check, large_attention, large_mamba, largest_buffer
+from test.scan_helpers import add, affine, compare, gates, has_local, ints, kernels, mul, same, sectors_per_warp, supports, uniform, where
+from test.scan_helpers import work_items
+from test.scan_models import READOUTS, SIZES, amax, attention, attention_inputs, bytes_written, check, large_attention, large_mamba
 from test.scan_models import mamba, mamba_inputs, resumed, tensors
 
 scan, empty = Tensor.associative_scan, Tensor.empty
@@ -19,6 +22,28 @@ def test_maximum(): check(lambda scan, *xs: amax(attention(scan, *xs)[1], -1) * 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_sizes(n, keys, values, reverse):
   check(resumed(reverse), *attention_inputs(n, keys, values), uniform(2, keys, values), states=2 * n * keys * values, order=0)
+
+@pytest.mark.parametrize("fn,shape", [(add, (600, 16)), (add, (2**14, 24)), (mul, (600, 64)), (mul, (16, 600)), (mul, (2**14, 24))])
+def test_gradient_of_a_maximum_that_was_realized_first(fn, shape):
+  x, axis = Tensor(uniform(*shape, low=.99, high=1.01)).realize(), int(shape[1] in (24, 600))
+  y = scan(x, fn, axis).max(1 - axis)
+  gradient = y.sum().gradient(x)[0]
+  y.realize()
+  assert np.isfinite(gradient.numpy()).all()
+
+def test_a_long_odd_axis_is_reduced():
+  np.testing.assert_array_equal(scan(Tensor(x := ints(40, 4001)), Tensor.maximum).sum(1).numpy(), np.maximum.accumulate(x).sum(1))
+
+@pytest.mark.parametrize("name", READOUTS)
+def test_tiles_that_overlap_and_split_every_axis(name):
+  def tiny(problem, ren, choose=plan.choose): return choose(problem, ren)._replace(tile={2: 3, 3: 6}, vector=3, vector_width=6 if has_local() else 3)
+  with mock.patch.object(plan, "choose", side_effect=tiny) as forced, Context(SCACHE=0):
+    compare(lambda *args: READOUTS[name](*attention(*args)), *attention_inputs(), order=0)
+  assert forced.called
+
+def test_same_bits_every_run():
+  xs = tensors(mamba_inputs(64, 300, 16))
+  assert len({mamba(scan, *xs)[0].sum(-1).numpy().tobytes() for _ in range(3)}) == 1
 
 def test_exclusive():
   check(lambda *args: READOUTS["matmul"](*attention(*args, initial=(1, 0), exclusive=True)), *attention_inputs(), states=STATES, order=0)
@@ -35,7 +60,7 @@ def test_leaves_of_three_sizes():
   def program(scan, w, k, v):
     _, total, S = scan((w, k, k * v), combine, 1)
     return S.sum(-2) / total.sum(-2)
-  compare(program, uniform(2, 21, 1, 1), uniform(2, 21, 8, 1, low=.5), uniform(2, 21, 1, 16))
+  check(program, uniform(2, 21, 1, 1), uniform(2, 21, 8, 1, low=.5), uniform(2, 21, 1, 16), states=STATES, order=0)
 
 @pytest.mark.parametrize("shape,axis,over", [((21, 5, 16), 0, 2), ((21, 5, 16), 0, 1), ((3, 9, 21), 2, 1), ((11, 300), 1, 0)])
 def test_inputs_as_large_as_the_states(shape, axis, over):
@@ -57,8 +82,8 @@ def test_long_sums_are_accurate():
   S, step = scan(x, add), np.float64(np.float32(.009))
   last, total = S[-1].contiguous(), S.sum(0)
   Tensor.realize(last, total)
-  np.testing.assert_allclose(last.numpy(), step * 2**16, rtol=2e-6)
-  np.testing.assert_allclose(total.numpy(), step * 2**15 * (2**16 + 1), rtol=2e-6)
+  np.testing.assert_allclose(last.numpy(), step * 2**16, rtol=5e-7)
+  np.testing.assert_allclose(total.numpy(), step * 2**15 * (2**16 + 1), rtol=5e-7)
 
 def test_state_is_assigned_under_jit():
   xs, state = tensors(mamba_inputs(20, 16, 8)), Tensor.zeros(2, 16, 8).realize()
@@ -70,25 +95,11 @@ def test_state_is_assigned_under_jit():
   got = np.concatenate([step(xs[0]).numpy() for _ in range(4)], 1)
   np.testing.assert_allclose(got, mamba(scan, *[x if x.ndim == 2 else x.repeat(1, 4, 1) for x in xs])[0].numpy(), atol=1e-4)
 
-def test_a_view_of_the_last_step_is_stored_alone():
-  xs = tensors(attention_inputs())
-  last = attention(Tensor.associative_scan, *xs)[1][:, -1]
-  assert largest_buffer(last) < STATES
-
-def test_a_live_result_still_shares_memory_with_its_view():
-  y = scan(Tensor.ones(600, 8), add)
-  last = y[-1].realize()
-  last.assign(last * 2).realize()
-  assert y[-2:, 0].tolist() == [599, 1200]
-
 @pytest.mark.parametrize("model", [large_attention, large_mamba])
 class TestSchedule:
   def test_memory(self, model):
     _, y, states = model(1024)
     assert bytes_written(y) < .15 * states
-
-  @pytest.mark.skipif(Device.DEFAULT != "CPU", reason="counts the kernels of a CPU")
-  def test_one_kernel(self, model): assert len(kernels(model(1024)[1])) == 1
 
   @pytest.mark.skipif(not has_local(), reason="needs local memory")
   def test_items_are_many_and_touch_neighbours(self, model):

@@ -22,8 +22,8 @@ def test_readouts(name): check(lambda *args: READOUTS[name](*attention(*args)), 
 def test_sizes(n, keys, values, reverse):
   check(resumed(reverse), *attention_inputs(n, keys, values), uniform(2, keys, values), states=2 * n * keys * values)
 
+# these two store their states
 def test_maximum(): compare(lambda scan, *xs: amax(attention(scan, *xs)[1], -1) * xs[0], *attention_inputs())
-
 def test_exclusive(): compare(lambda *args: READOUTS["matmul"](*attention(*args, initial=(1, 0), exclusive=True)), *attention_inputs())
 
 def test_scalar_gate(): check(lambda *args: READOUTS["matmul"](*attention(*args)), *attention_inputs(gate=1), states=STATES)

@@ -12,7 +12,7 @@ def is_simd(y): return "vectorize_width(8)" in next(u.arg for u in programs(y)[-
 
 @pytest.mark.parametrize("fn", [add, mul, Tensor.maximum])
 def test_only_along_the_contiguous_axis(fn):
-  assert is_simd(Tensor.empty(99, 1000).associative_scan(fn, 1)) and not is_simd(Tensor.empty(1000, 99).associative_scan(fn, 0))
+  assert is_simd(Tensor.empty(99, 1000).associative_scan(fn, 1)) and not is_simd(Tensor.empty(1000, 999).associative_scan(fn, 0))
 
 @pytest.mark.parametrize("threads,count", [(1, 1), (2, 1), (8, 3)])
 def test_a_long_sum_is_one_pass_unless_many_threads_would_idle(threads, count):

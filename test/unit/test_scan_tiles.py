@@ -48,7 +48,7 @@ def test_chain_is_rebuilt_once():
   assert rebuilds(40) < 11 * rebuilds(4)
 
 def test_frames_are_small_where_there_are_no_stack_probes():
-  with mock.patch.object(plan, "_small_stack", return_value=True), Context(SCACHE=0): (call,) = loops(*scan((empty(99, 2**12),) * 2, affine))
+  with mock.patch.object(plan, "small_stack", return_value=True), Context(SCACHE=0): (call,) = loops(*scan((empty(99, 2**12),) * 2, affine))
   assert sum(u.max_numel() * u.element_size() for u in call.src[0].toposort() if u.op is Ops.BUFFER) <= 2048
 
 # a shape on each side of each rule that picks a plan

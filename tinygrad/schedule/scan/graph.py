@@ -1,6 +1,11 @@
 import functools
 from typing import Sequence
 from tinygrad.uop.ops import GroupOp, Ops, UOp, consumer_map_from_toposort
+from tinygrad.uop.scan import is_const
+
+def _compares(u:UOp) -> bool:
+  if u.op is Ops.REDUCE: return u.arg[0] is Ops.MAX
+  return u.op in GroupOp.Comparison and u.src[0] is not u.src[1] and not any(map(is_const, u.src))
 
 class Graph:
   """A graph whose scans are replaced one by one, in order. Every other node is rebuilt once, when it is first needed."""
@@ -10,6 +15,19 @@ class Graph:
 
   @functools.cached_property
   def position(self) -> dict[UOp, int]: return {u: i for i,u in enumerate(self.users)}
+
+  @functools.cached_property
+  def compared(self) -> set[UOp]:
+    """
+    The values that go into a maximum or a comparison. A later schedule may look for the element that equals a maximum, as its gradient
+    does, so how they round must not depend on what else uses them.
+    """
+    found: set[UOp] = set()
+    for u,users in reversed(self.users.items()):
+      if any(_compares(user) or (user in found and user.op in GroupOp.Elementwise|GroupOp.Movement) for user in users): found.add(u)
+    return found
+
+  def is_compared(self, scan:UOp) -> bool: return not self.compared.isdisjoint(self.users[scan])
 
   def carried(self, scan:UOp) -> list[int]:
     """The leaves that it takes to get those results of `scan` that are used."""

@@ -12,7 +12,7 @@ class Inliner:
 
   def lower(self, old:UOp, scan:UOp) -> dict[UOp, UOp]|None:
     saving = Saving.NONE
-    if self.unstored.issuperset(self.graph.users[old]):
+    if self.unstored.issuperset(self.graph.users[old]) or self.graph.is_compared(old):
       saving = Saving.LARGE_RESULT if scan.src[0].max_numel() > sum(s.max_numel() for s in _sources(scan)) else Saving.RESULT
     if plan.pools(scan, saving): return self.graph.results(old, pooled(scan))
     # written out, a step could read a row after the assign that it fuses into has changed that row

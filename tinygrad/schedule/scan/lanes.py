@@ -20,10 +20,10 @@ class Tiling(NamedTuple):
   launch: Index            # over the tasks
   corner: Index            # the first lane of this task
   owned: UOp               # false in a task that only repeats another one
-  simd: bool = False       # the innermost loop over a tile is short, and has to be vectorized
+  vectorize: bool = False  # the innermost loop over a tile is short, and has to be vectorized
 
   def each_lane(self, k:Builder, *after:UOp) -> Lane:
-    innermost = max((d for d,size in enumerate(self.tile) if size > 1), default=None) if self.simd else None
+    innermost = max((d for d,size in enumerate(self.tile) if size > 1), default=None) if self.vectorize else None
     kinds = [AxisType.SIMD if d == innermost else AxisType.LOOP for d in range(len(self.tile))]
     loops = tuple(k.loops(smin(n, size), kind=kind)[0] for n,size,kind in zip(self.lanes, self.tile, kinds))
     return Lane(loops, tuple(map(UOp.add, self.corner, loops)), after)

@@ -1,4 +1,4 @@
-# Every choice of a lowering and of a size. None of them changes a result, beyond rounding.
+# Every choice of a lowering and of a size, but for those in readout/plan.py. None of them changes a result, beyond rounding.
 import math
 from enum import Enum, auto
 from typing import NamedTuple, Sequence
@@ -17,14 +17,12 @@ def renderer(device:str|tuple[str, ...]) -> Renderer: return Device[to_tuple(dev
 def max_buffers(device:str|tuple[str, ...], limits:dict[str, int]) -> int:
   return MAX_KERNEL_BUFFERS.value or limits.get(renderer(device).target.device, MAX_BUFFERS)
 
-def lacks_exp(device:str|tuple[str, ...]|None) -> bool: return device is not None and Ops.EXP2 not in renderer(device).code_for_op
-
 def is_costly(*xs:UOp) -> bool:
   return any(u.op in COSTLY for u in UOp.sink(*xs).toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement|{Ops.SINK}))
 
 def _is_clang(ren:Renderer) -> bool: return type(ren).__name__ == "ClangRenderer"
 
-def _small_stack(ren:Renderer) -> bool:
+def small_stack(ren:Renderer) -> bool:
   """Windows needs probes in a stack frame of over 4 KB, and only clang for x86 emits them."""
   return WIN and not (_is_clang(ren) and ren.target.arch.startswith("x86_64"))
 
@@ -68,7 +66,7 @@ def loops_slices(body:Body, xs:Sequence[UOp], constants:Sequence[UOp]) -> bool:
   if not to_tuple(device)[0].startswith("CPU") or len(xs) + sum(c.device is not None for c in constants) > MAX_SLICE_BUFFERS: return False
   values = {*body.carry, *body.inputs, *UOp.sink(*body.results).backward_slice} - set(body.constants)
   work = sum(u.max_numel() for u in values if u is u.base and u.op_in_backward_slice_with_self(Ops.PARAM))
-  return work <= (SMALL_SLICE_WORK if _small_stack(renderer(device)) else MAX_SLICE_WORK)
+  return work <= (SMALL_SLICE_WORK if small_stack(renderer(device)) else MAX_SLICE_WORK)
 
 # ***** pointwise bodies *****
 
@@ -138,33 +136,33 @@ FEWEST_TILES = 4
 # the two more launches of chunks pay off soonest for a costly step, and latest for integers and selects, which have no latency to hide
 CHUNKED_FROM = {"costly": 2**15, "float": 2**19, "int": 2**22}
 
-def _threads(size:int, ren:Renderer) -> int: return max(1, min(NUM_CPU_THREADS.value, size // WORK_PER_THREAD)) if ren.has_threads else 1
+def thread_count(size:int, ren:Renderer) -> int: return max(1, min(NUM_CPU_THREADS.value, size // WORK_PER_THREAD)) if ren.has_threads else 1
 
 def _cpu_plan(scan:UOp, p:_Problem, ren:Renderer, costly:bool) -> Plan:
-  threads = _threads(p.size, ren)
+  threads = thread_count(p.size, ren)
   if _runs_along_simd(scan, p, ren): return _simd_plan(scan, p, threads)
   # a costly step is left rolled, so that it vectorizes across rows
   turn = min(p.length, TURN) if (p.is_sum or p.inner < SIMD_LANES) and p.fixed and not costly else 1
   chunk = _cpu_chunk(scan, p, threads, turn, costly)
   share = ceildiv(p.lanes * ceildiv(p.length, chunk or p.length), threads)
   rows = 1 if p.inner >= SIMD_LANES else min(share, SIMD_LANES if costly else SUM_ROWS if p.is_sum else ROWS)
-  widest = max(1, SMALL_TILE_BYTES // sum(x.element_size() for x in scan.src)) if _small_stack(ren) else MAX_WIDTH
+  widest = max(1, SMALL_TILE_BYTES // sum(x.element_size() for x in scan.src)) if small_stack(ren) else MAX_WIDTH
   # and is never left to a scalar remainder
   if costly and p.inner % SIMD_LANES: widest = min(widest, max(1, p.inner - p.inner % SIMD_LANES))
   plan = Plan(chunk, turn=turn, rows=rows, width=min(widest, max(LINE_LANES, share)), workers=threads)
   return plan._replace(short_vectors=_has_short_vectors(p, costly))
 
 def _cpu_chunk(scan:UOp, p:_Problem, threads:int, turn:int, costly:bool) -> int:
-  kind = "costly" if costly else "float" if _rounds(scan) else "int"
+  kind = "costly" if costly else "float" if rounds(scan) else "int"
   tiles = p.outer * ceildiv(p.inner, LINE_LANES)
   # chunks take every step twice. that pays if they fill SIMD registers, or hide the latency of float ops, or give idle threads work
   if costly and p.inner < SIMD_LANES: has_few_lanes = 2 * p.outer < SIMD_LANES * threads
   else: has_few_lanes = 2 * tiles < threads or (kind == "float" and p.lanes < FEWEST_TILES)
-  return _chunk(p, turn) if (has_few_lanes and p.size >= CHUNKED_FROM[kind]) or _drifts(scan, p) else 0
+  return _chunk(p, turn) if (has_few_lanes and p.size >= CHUNKED_FROM[kind]) or drifts(scan) else 0
 
-def _rounds(scan:UOp) -> bool: return any(u.op in (Ops.ADD, Ops.MUL) and u.is_floating_point() for u in UOp.sink(*scan.arg.body.results).toposort())
+def rounds(scan:UOp) -> bool: return any(u.op in (Ops.ADD, Ops.MUL) and u.is_floating_point() for u in UOp.sink(*scan.arg.body.results).toposort())
 
-def _drifts(scan:UOp, p:_Problem) -> bool: return p.length > LONGEST_PASS and _rounds(scan) and not p.is_sum
+def drifts(scan:UOp) -> bool: return scan.src[0].max_shape[scan.arg.axis] > LONGEST_PASS and rounds(scan) and not is_sum(scan)
 
 def _chunk(p:_Problem, turn:int) -> int:
   chunk = p.sum_chunk if p.is_sum else CHUNK
@@ -185,7 +183,7 @@ def _runs_along_simd(scan:UOp, p:_Problem, ren:Renderer) -> bool:
 def _simd_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   # one thread keeps up with its memory, and chunks move half as much again
   has_few_lanes = 2 * p.lanes < threads and p.size >= CHUNKED_FROM["float"]
-  return Plan(_chunk(p, SIMD_LANES) if has_few_lanes or _drifts(scan, p) else 0, turn=SIMD_LANES, workers=threads, simd=True)
+  return Plan(_chunk(p, SIMD_LANES) if has_few_lanes or drifts(scan) else 0, turn=SIMD_LANES, workers=threads, simd=True)
 
 # ***** on a GPU *****
 
@@ -206,9 +204,11 @@ def _gpu_plan(scan:UOp, p:_Problem, ren:Renderer) -> Plan:
   if p.lanes >= FULL_LANES or p.length <= SHORT_LANE: return item_per_lane
   return item_per_lane._replace(chunk=max(WARP, min(math.isqrt(p.length), p.size // FULL_LANES)))
 
+def _power_of_two_below(n:int) -> int: return 1 << (n.bit_length() - 1)
+
 def _workgroup_plan(p:_Problem) -> Plan:
   """A workgroup takes a stretch of memory: all lanes after the axis, as many steps as fit, and several rows if they are short."""
-  steps = min(2**(GROUP_OF_STEPS // p.inner).bit_length() // 2, 2**(p.length - 1).bit_length())
+  steps = min(_power_of_two_below(GROUP_OF_STEPS // p.inner), _power_of_two_below(2 * p.length - 1))
   rows = GROUP_OF_STEPS // (steps * p.inner)
   plan = Plan(turn=max(2, steps), workers=rows * p.inner, grid=True, group=p.inner, once=True)
   if p.outer >= FULL_GROUPS or p.length * p.inner <= LEAST_GROUP_CHUNK: return plan
@@ -217,106 +217,3 @@ def _workgroup_plan(p:_Problem) -> Plan:
 def one_lane_each(plan:Plan) -> Plan:
   """For the totals of the chunks of `plan`. On a CPU they are too few to wake a thread for."""
   return Plan(workers=GROUP_OF_LANES if plan.grid else 1, grid=plan.grid)
-
-# ***** scans whose states are only read out *****
-
-FEWEST_READOUT_LANES = 8
-STRETCH = 16                # steps from one checkpoint to the next
-READOUT_TILE_BYTES = 2**14  # of states, which is half of an L1 cache
-STRIDED_ROWS = 8            # more would overflow a cache set
-ITEM_CELLS, REPLAYING_ITEM_CELLS = 64, 16  # states in the registers of one work item
-READOUT_GROUP = 64
-LEAST_READOUT_CHUNK = 64    # the totals of shorter chunks would take too much memory
-
-class Access(NamedTuple):
-  """How a kernel walks a buffer that it reads."""
-  axes: set[int]
-  contiguous: int|None  # the axis along which it moves one element at a time
-
-class ReadoutProblem(NamedTuple):
-  scan: UOp
-  accesses: list[Access]
-  reduces: list[tuple[set[int], int]]  # the axes of each, and the bytes of an element
-  state_bytes: int                     # of one lane
-  replays: bool
-  may_chunk: bool
-
-  @property
-  def sizes(self) -> dict[int, int]:
-    """Of the axes of lanes, innermost first."""
-    return {d: n for d,n in reversed(list(enumerate(self.scan.src[0].max_shape))) if d != self.scan.arg.axis and n > 1}
-
-  @property
-  def reduced(self) -> list[set[int]]:
-    """The axes of each reduce that is stored at every step."""
-    return [axes for axes,_ in self.reduces if self.scan.arg.axis not in axes]
-
-  @property
-  def streams(self) -> list[int|None]:
-    """The contiguous axes of the buffers that are as large as the states."""
-    return [a.contiguous for a in self.accesses if a.axes >= {self.scan.arg.axis, *self.sizes}]
-
-class ReadoutPlan(NamedTuple):
-  tile: dict[int, int]  # by axis, where it may be more than 1
-  vector: int           # the axis that runs along SIMD registers, or along the items of a workgroup
-  lanes: int            # that step together
-  launch: Plan
-
-def reads_out(scan:UOp) -> bool:
-  """Whether it is worth not storing the states."""
-  shape, axis = scan.src[0].shape, scan.arg.axis
-  if not scan.arg.body.pointwise or scan.device is None or not all_int(lanes:=shape[:axis] + shape[axis+1:]): return False
-  if pools(scan, Saving.NONE) or scan.src[0].max_shape[axis] <= 2 or _small_stack(renderer(scan.device)): return False
-  return prod(lanes) >= FEWEST_READOUT_LANES
-
-def stretch(scan:UOp) -> int:
-  n = scan.src[0].max_shape[scan.arg.axis]
-  return ceildiv(n, ceildiv(n, STRETCH))
-
-def choose_readout(p:ReadoutProblem, ren:Renderer) -> ReadoutPlan|None:
-  if ren.has_local and VALIDATE_WITH_CPU: return None
-  vector = _vector_axis(p)
-  # a readout is whole if its axes are within one tile. otherwise each tile stores a part of it
-  reduced = sorted({d for axes in p.reduced for d in axes} - {vector}, key=p.sizes.__getitem__)
-  return _gpu_readout(p, vector, reduced, ren) if ren.has_local else _cpu_readout(p, vector, reduced, ren)
-
-def _vector_axis(p:ReadoutProblem) -> int:
-  """A reduce along any other axis is a plain multiply-add."""
-  contiguous = {a.contiguous for a in p.accesses if p.scan.arg.axis in a.axes}
-  def merit(d:int) -> tuple: return d in p.streams, min(p.sizes[d], SIMD_LANES), d in contiguous, -sum(d in r for r in p.reduced), p.sizes[d]
-  return max(p.sizes, key=merit)
-
-def _cpu_readout(p:ReadoutProblem, vector:int, reduced:list[int], ren:Renderer) -> ReadoutPlan:
-  lanes, threads = prod(p.sizes.values()), _threads(p.scan.src[0].max_numel(), ren)
-  tasks = round_up(ceildiv(lanes * p.state_bytes, READOUT_TILE_BYTES), threads)
-  budget = max(LINE_LANES, lanes // tasks) if all(d in p.sizes for d in p.streams) else STRIDED_ROWS
-  tile = _fill({}, p.sizes, reduced, budget // min(LINE_LANES, p.sizes[vector]))
-  tile[vector] = _even(p.sizes[vector], budget // prod(tile.values()), SIMD_LANES)
-  tile = _fill(tile, p.sizes, [d for d in p.sizes if d not in tile and d > p.scan.arg.axis], budget)
-  return ReadoutPlan(tile, vector, tile[vector] if tile[vector] % SIMD_LANES else SIMD_LANES, Plan(workers=threads))
-
-def _gpu_readout(p:ReadoutProblem, vector:int, reduced:list[int], ren:Renderer) -> ReadoutPlan|None:
-  if any(d != vector for d in p.streams): return None  # the items would stride
-  lanes = min(p.sizes[vector], READOUT_GROUP)
-  cells = REPLAYING_ITEM_CELLS if p.replays else ITEM_CELLS
-  # a reduce along the vector axis passes through local memory
-  if shared:=sum(size for axes,size in p.reduces if vector in axes): cells = min(cells, ren.shared_max // (shared * lanes))
-  tile = _fill({}, p.sizes, reduced, cells)
-  items, length = prod(p.sizes.values()) // prod(tile.values()), p.scan.src[0].max_shape[p.scan.arg.axis]
-  chunk = round_up(max(LEAST_READOUT_CHUNK, length * items // FULL_LANES), stretch(p.scan))
-  launch = Plan(chunk if p.may_chunk and 2 * chunk <= length else 0, grid=True, once=True)
-  return ReadoutPlan(tile | {vector: lanes}, vector, lanes, launch)
-
-def _fill(tile:dict[int, int], sizes:dict[int, int], axes:list[int], budget:int) -> dict[int, int]:
-  """Gives each of `axes` in turn what is left of `budget`."""
-  for d in axes: tile = tile | {d: _even(sizes[d], budget // prod(tile.values()))}
-  return tile
-
-def _even(n:int, most:int, multiple:int=1) -> int:
-  """The size of the fewest tiles of about `most` that cover `n`."""
-  size = round_up(ceildiv(n, ceildiv(n, max(1, most))), multiple)
-  return size if size <= n else n
-
-def chunk_totals(scan:UOp, chunk:int, length:int) -> Plan:
-  """For the chunks of a readout, whose stretches have that `length`."""
-  return Plan(chunk, block=length if is_sum(scan) else 0, workers=GROUP_OF_LANES, grid=True, once=True)

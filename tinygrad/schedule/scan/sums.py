@@ -19,6 +19,10 @@ def two_sum(a:UOp, b:UOp) -> tuple[UOp, UOp]:
 
 def _magnitude(x:UOp) -> UOp: return x.maximum(-x)
 
+def hand_over(offset:UOp, running:UOp, counts:UOp=UOp.const(True)) -> list[UOp]:
+  total, error = two_sum(offset, counts.where(running, 0))
+  return [offset.store(total), running.store(error)]
+
 def with_errors(scan:UOp) -> UOp:
   """A sum with a second leaf, for what each result has lost."""
   carry, inputs = (params(role, scan.src * 2, scalar=True) for role in ("carry", "input"))
@@ -34,8 +38,7 @@ class SumCarry(Carry):
   def start(self, lane:Lane) -> list[UOp]: return [lane.cell(self.running).store(0), lane.cell(self.offset).store(0)]
 
   def start_block(self, lane:Lane, position:UOp) -> list[UOp]:
-    total, error = two_sum(lane.cell(self.offset), (position > 0).where(lane.cell(self.running), 0))
-    return [lane.cell(self.offset).store(total), lane.cell(self.running).store(error)]
+    return hand_over(lane.cell(self.offset), lane.cell(self.running), counts=position > 0)
 
   def follows(self, turn:Turn) -> UOp: return turn.start > 0
 

@@ -1,24 +1,26 @@
 # Fuses the reduces and last steps that follow a scan into its kernel, if that leaves no use for the states. Whatever is not fused stays
 # in the graph, and so does any scan that it needs.
-from tinygrad.schedule.scan import plan
 from tinygrad.schedule.scan.graph import Graph
+from tinygrad.schedule.scan.plan import max_buffers
+from tinygrad.schedule.scan.readout.epilogues import with_epilogues
 from tinygrad.schedule.scan.readout.heads import pm_unslice
+from tinygrad.schedule.scan.readout.job import Job
 from tinygrad.schedule.scan.readout.jobs import Jobs
 from tinygrad.schedule.scan.readout.kernel import Built, readout_kernel
-from tinygrad.schedule.scan.readout.order import Job
+from tinygrad.schedule.scan.readout.plan import reads_out
 from tinygrad.uop.ops import Ops, UOp, graph_rewrite
 
 def fuse_readouts(sink:UOp, max_bufs:dict[str, int]) -> UOp:
   jobs = Jobs(graph:=Graph(unsliced:=graph_rewrite(sink, pm_unslice, name="unslice heads")))
   for scan in reversed(graph.users):
-    if scan.op is Ops.SCAN and plan.reads_out(scan): jobs.add(scan)
+    if scan.op is Ops.SCAN and reads_out(scan, graph.is_compared(scan)): jobs.add(scan)
   replaced = _Lowering(jobs, max_bufs).replacements()
   return unsliced.substitute(replaced) if replaced else sink
 
 class _Lowering:
   def __init__(self, jobs:Jobs, max_bufs:dict[str, int]):
     self.graph, self.cones, self.max_bufs = jobs.graph, jobs.cones, max_bufs
-    self.jobs = [jobs.with_epilogues(job) for job in (*jobs.first.values(), *jobs.second)]
+    self.jobs = with_epilogues(jobs)
     self.saving = {job.scan: job for job in self.jobs if job.saves}
     self.readouts = {u for job in self.jobs for r in job.readouts for u in (r.node, r.stored)}
 
@@ -33,10 +35,9 @@ class _Lowering:
 
   def _build(self, job:Job) -> Built|None:
     if (built:=readout_kernel(self.graph, job, self.readouts)) is None: return None
-    # a state is read at another lane or step, or more often than a kernel computes a value
-    cones = [self.cones[scan] for scan in (job.scan, job.replays) if scan is not None]
-    if any(not cone.isdisjoint(call.src) for cone in cones for call in built.calls): return None
-    if all(len(call.src[1:]) <= plan.max_buffers(job.scan.device, self.max_bufs) for call in built.calls): return built
+    # the kernel would need the states in a buffer after all, as it reads another lane or step of them
+    if any(not self.cones[scan].isdisjoint(call.src) for scan in job.scans for call in built.calls): return None
+    if all(len(call.src[1:]) <= max_buffers(job.scan.device, self.max_bufs) for call in built.calls): return built
     return self._build_in_halves(job) if len(job.readouts) + job.saves > 1 else None
 
   def _build_in_halves(self, job:Job) -> Built|None:

@@ -1,9 +1,9 @@
 # Buffers with one state for each stretch or chunk. A leaf has only the axes that it differs along.
 from tinygrad.helpers import argsort, ceildiv
-from tinygrad.schedule.scan import plan
 from tinygrad.schedule.scan.builder import new_buffer
 from tinygrad.schedule.scan.chunks import chunk_bases
 from tinygrad.schedule.scan.gpu import only_if
+from tinygrad.schedule.scan.readout import plan
 from tinygrad.schedule.scan.readout.states import States
 from tinygrad.schedule.scan.readout.tile import Statement, Tile
 from tinygrad.schedule.scan.turn import State
@@ -17,8 +17,7 @@ def _own_shape(states:States, leaf:int, count:int) -> tuple[int, ...]:
 def new_checkpoints(states:States) -> State:
   scan = states.scan
   stretches = ceildiv(scan.src[0].max_shape[scan.arg.axis], plan.stretch(scan))
-  # in the order in which the tile is walked
-  order = sorted(range(scan.src[0].ndim), key=lambda d: d == states.tile.plan.vector)
+  order = states.tile.order
   shapes = {i: tuple(_own_shape(states, i, stretches)[d] for d in order) for i in states.axes}
   return {i: new_buffer(scan.src[i], shape, scan.device).permute(argsort(order)) for i,shape in shapes.items()}
 
@@ -29,6 +28,7 @@ def entry(tile:Tile, buffer:UOp, axis:int, number:UOp) -> UOp:
 
 def save(tile:Tile, buffer:UOp, axis:int, stretch:UOp, value:UOp) -> Statement:
   missing = [d for d,n in enumerate(buffer.max_shape) if n == 1 and d != axis]
+  # along those, the first tile stores. within a workgroup, codegen leaves such a store to the first item
   owned = tile.owns(set(range(buffer.ndim)) - set(missing)).uprod([tile.tiling.corner[d] < 1 for d in missing])
   return tile.once(only_if(stretch < buffer.shape[axis], entry(tile, buffer, axis, stretch).store(value)), owned)
 
@@ -39,5 +39,5 @@ def chunk_starts(states:States, chunks_before:UOp) -> tuple[list[UOp], State]:
   count = int(tile.tiling.lanes[axis]) - 1  # no chunk starts from the last one
   start, size = (chunk, scan.src[0].shape[axis] - chunk) if scan.arg.reverse else (0, count * chunk)
   earlier = scan.arg.node(*[cut(x, axis, start, size) for x in scan.src])
-  calls, bases = chunk_bases(earlier, list(states.axes), plan.chunk_totals(scan, chunk, plan.stretch(scan)), True, scan.device)
+  calls, bases = chunk_bases(earlier, list(states.axes), plan.chunk_totals(scan, chunk), True, scan.device)
   return calls, {i: entry(tile, bases[i].shrink_to(_own_shape(states, i, count)), axis, chunks_before - 1) for i in states.axes}

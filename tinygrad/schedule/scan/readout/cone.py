@@ -1,14 +1,14 @@
 # Follows a scan's results through views and elementwise ops, to the uses that need only a little of them.
 import heapq
 from typing import Container, NamedTuple
-from tinygrad.helpers import flatten
+from tinygrad.helpers import flatten, unwrap
 from tinygrad.schedule.indexing import apply_movement_op
 from tinygrad.schedule.scan.builder import Index
 from tinygrad.schedule.scan.graph import Graph
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, resolve, sint
 
 def coordinates(shape:tuple[sint, ...]) -> Index:
-  """Stands for any element of a scan of this shape."""
+  """Stands for any element of a scan of this shape. The ranges count down from -1, which keeps them apart from a kernel's own."""
   return tuple(UOp.range(n, -1-d, AxisType.WEAK).simplify() for d,n in enumerate(shape))
 
 def axes_of(*values:UOp) -> set[int]: return {-1-r.arg[0] for r in flatten(v.ranges for v in values) if r.arg[-1] is AxisType.WEAK}
@@ -53,11 +53,11 @@ def find_cone(graph:Graph, scan:UOp, taken:Container[UOp]) -> Cone|None:
     _, u = heapq.heappop(todo)
     src = next((s for s in u.src if indices.get(s) is not None), None)
     if u in taken: cone.others.add(u)
-    elif src is not None and _is_readout(scan, readout:=Readout(u, indices[src] or ())): cone.readouts.append(readout)
+    elif src is not None and _is_readout(scan, readout:=Readout(u, unwrap(indices[src]))): cone.readouts.append(readout)
     elif u.op not in GroupOp.Elementwise|GroupOp.Movement: return None
     else:
       cone.nodes.add(u)
-      indices[u] = None if src is None else index_in(u, src, indices[src] or ())
+      indices[u] = None if src is None else index_in(u, src, unwrap(indices[src]))
       for v in graph.users[u].keys() - seen: heapq.heappush(todo, (graph.position[v], v))
       seen.update(graph.users[u])
   return cone

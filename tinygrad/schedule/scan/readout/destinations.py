@@ -1,6 +1,6 @@
 # Where a readout is stored, and what takes its place in the graph.
 from typing import Callable, NamedTuple
-from tinygrad.helpers import ceildiv, prod
+from tinygrad.helpers import ceildiv, prod, unwrap
 from tinygrad.schedule.scan.builder import Index, Output, new_buffer
 from tinygrad.schedule.scan.graph import Graph
 from tinygrad.schedule.scan.readout.cone import Readout, index_in
@@ -31,7 +31,7 @@ def _whole(graph:Graph, reader:StepReader, readout:Readout, index:Index) -> Dest
   return Destination(readout.stored, out.after, reader.value(out.dest, index), run_epilogue)
 
 def _follow(index:Index, chain:list[UOp]) -> Index:
-  for src,user in zip(chain, chain[1:]): index = index_in(user, src, index) or ()
+  for src,user in zip(chain, chain[1:]): index = unwrap(index_in(user, src, index))
   return index
 
 def _in_parts(tile:Tile, reader:StepReader, readout:Readout, counts:dict[int, int]) -> Destination:

@@ -1,18 +1,9 @@
 # A kernel's outputs all wait for all of its inputs, so readouts can share one only if that leaves an order to run the kernels in.
 import functools, operator
-from typing import Iterable, NamedTuple
+from typing import Iterable
 from tinygrad.schedule.scan.graph import Graph
-from tinygrad.schedule.scan.readout.cone import Readout
-from tinygrad.schedule.scan.turn import State
+from tinygrad.schedule.scan.readout.job import Job
 from tinygrad.uop.ops import GroupOp, Ops, UOp
-
-class Job(NamedTuple):
-  """One run of a scan."""
-  scan: UOp
-  readouts: tuple[Readout, ...]
-  replays: UOp|None = None  # a scan that runs the other way, whose states this one reads
-  saves: bool = False       # checkpoints, for the job that replays this scan
-  checkpoints: State = {}   # of the scan that is replayed, once its kernel is built
 
 def _union(sets:Iterable[int]) -> int: return functools.reduce(operator.or_, sets, 0)
 
@@ -35,7 +26,9 @@ class Order:
   def made_by(self, job:Job) -> int: return _union(self.bit[r.node] for r in job.readouts) | (self.bit[job.scan] if job.saves else 0)
 
   def needed_by(self, job:Job) -> int:
-    return _union(self.needs[u] for u in (job.scan, *[r.node for r in job.readouts])) & ~self.bit[job.scan]
+    operands = [s for r in job.readouts for last,u in zip((r.node, *r.after), r.after) for s in u.src if s is not last]
+    needs = _union(self.needs[u] for u in (job.scan, *[r.node for r in job.readouts])) | _union(map(self.of, operands))
+    return needs & ~self.bit[job.scan]
 
   def waits_for_itself(self, job:Job, jobs:list[Job]) -> bool:
     needs, before = self.needed_by(job), 0

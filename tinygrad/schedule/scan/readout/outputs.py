@@ -6,12 +6,12 @@ from tinygrad.schedule.scan.gpu import only_if
 from tinygrad.schedule.scan.readout.cone import Readout, axes_of
 from tinygrad.schedule.scan.readout.destinations import Destination
 from tinygrad.schedule.scan.readout.program import Program
-from tinygrad.schedule.scan.readout.states import hand_over
-from tinygrad.schedule.scan.readout.step import Step, StepReader
+from tinygrad.schedule.scan.readout.step import TileStep, StepReader
 from tinygrad.schedule.scan.readout.tile import Repeat, Statement
+from tinygrad.schedule.scan.sums import hand_over
 from tinygrad.uop.ops import Ops, UOp, identity_element
 
-def add_last_step(program:Program, readout:Readout, dest:Destination, step:Step, reader:StepReader) -> None:
+def add_last_step(program:Program, readout:Readout, dest:Destination, step:TileStep, reader:StepReader) -> None:
   tile, axis = step.tile, step.scan.arg.axis
   store = step.place(dest.address.store(dest.finish(reader.value(readout.node.src[0], readout.at))))
   is_last_chunk = tile.at[axis].eq(0 if step.scan.arg.reverse else tile.tiling.lanes[axis] - 1)
@@ -19,7 +19,7 @@ def add_last_step(program:Program, readout:Readout, dest:Destination, step:Step,
 
 class Reduction:
   """Accumulates in an array of the cells that are kept. If the vector axis is reduced, its lanes stay apart until they are stored."""
-  def __init__(self, readout:Readout, dest:Destination, step:Step):
+  def __init__(self, readout:Readout, dest:Destination, step:TileStep):
     self.readout, self.dest, self.step, self.tile, self.op = readout, dest, step, step.tile, readout.node.arg[0]
     self.kept = axes_of(*readout.kept) - {step.scan.arg.axis}
     self.cells = self.tile.cells_along(self.kept)
@@ -41,7 +41,7 @@ class Reduction:
   def _add_long_sum(self, program:Program, running:UOp) -> None:
     offset = self._accumulator()
     program.start.append(offset.store(0))
-    program.after_stretch.append(hand_over(offset, running))
+    program.after_stretch.append(UOp.group(*hand_over(offset, running)))
     program.end += self._flush(offset, UOp.const(True))
 
   def _flush(self, value:UOp, live:UOp) -> list[Statement]:
@@ -56,12 +56,12 @@ class Reduction:
     return self.tile.once(only_if(live, store), self.tile.owns(self.kept))
 
   def _fold(self, value:UOp) -> UOp:
-    lanes = [value.substitute({self.tile.lane: UOp.const(i)}) for i in range(self.tile.plan.lanes)]
+    lanes = [value.substitute({self.tile.lane: UOp.const(i)}) for i in range(self.tile.plan.vector_width)]
     return functools.reduce(lambda a,b: a.alu(self.op, b), lanes)
 
   def _spread(self, store:UOp) -> Statement:
     sizes = [int(c.vmax) + 1 for c in self.cells]
-    turn, = self.tile.k.loops(ceildiv(prod(sizes), self.tile.plan.lanes))
-    number = turn * self.tile.plan.lanes + self.tile.lane
+    turn, = self.tile.k.loops(ceildiv(prod(sizes), self.tile.plan.vector_width))
+    number = turn * self.tile.plan.vector_width + self.tile.lane
     cells = {c: number // prod(sizes[i+1:]) % sizes[i] for i,c in enumerate(self.cells)}
     return Repeat(turn, [only_if(number < prod(sizes), store.substitute(cells, walk=True))])

@@ -13,6 +13,7 @@ class Program:
   after_stretch: list[Statement] = field(default_factory=list)
   end: list[Statement] = field(default_factory=list)
 
-  def statements(self, stretches:UOp, steps:UOp, staged_step:list[Statement]) -> list[Statement]:
-    stretch = [*self.before_stretch, Repeat(steps, [*self.before_step, *staged_step, *self.after_step]), *self.after_stretch]
+  def statements(self, stretches:UOp, steps:UOp) -> list[Statement]:
+    step = [*self.before_step, UOp.group(*self.step), *self.after_step] if self.step else self.before_step
+    stretch = [*self.before_stretch, Repeat(steps, step), *self.after_stretch]
     return [*self.start, Repeat(stretches, stretch), *self.end]

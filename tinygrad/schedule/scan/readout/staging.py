@@ -10,8 +10,8 @@ class Stager:
     self.prologue: list[Statement] = []  # for what is the same at every step
     self.invariants: dict[UOp, UOp] = {}
 
-  def stage(self, stores:list[UOp]) -> list[Statement]:
-    if not stores: return []
+  def stage(self, stores:list[UOp]) -> tuple[list[UOp], list[Statement]]:
+    """The new stores, and the statements that have to run before them."""
     ahead: dict[tuple[UOp, ...], list[UOp]] = {}
 
     @functools.cache
@@ -23,10 +23,10 @@ class Stager:
         if (cells:=self.tile.cells_of(u)) != self.tile.cells and not self.tile.items:
           ahead.setdefault(cells, []).append((cell:=self.tile.array(cells, u.dtype).at()).store(u))
           return cell
-      return u.replace(src=tuple(map(staged, u.src))) if u.op in GroupOp.Elementwise|{Ops.GROUP, Ops.INDEX, Ops.AFTER} else u
+      return u.replace(src=tuple(map(staged, u.src))) if u.op in GroupOp.Elementwise|{Ops.INDEX, Ops.AFTER} else u
 
-    main = staged(UOp.group(*stores))
-    return [*[UOp.group(*group) for group in ahead.values()], main]
+    stores = list(map(staged, stores))
+    return stores, [UOp.group(*group) for group in ahead.values()]
 
   def _is_worth_staging(self, u:UOp) -> bool:
     if u.op not in GroupOp.Elementwise|{Ops.INDEX} or u.dtype in dtypes.weaks or (u.op is Ops.INDEX and u.src[0] in self.tile.buffers): return False

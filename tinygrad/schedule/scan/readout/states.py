@@ -1,9 +1,9 @@
 # The states of a tile. A leaf that is only broadcast along an axis has no cells along it.
 from typing import NamedTuple
 from tinygrad.schedule.scan.readout.cone import axes_of
-from tinygrad.schedule.scan.readout.step import Step
+from tinygrad.schedule.scan.readout.step import TileStep
 from tinygrad.schedule.scan.readout.tile import Statement, Tile
-from tinygrad.schedule.scan.sums import two_sum
+from tinygrad.schedule.scan.sums import hand_over
 from tinygrad.schedule.scan.turn import State, pinned
 from tinygrad.uop.ops import UOp, sint
 
@@ -37,10 +37,10 @@ class States:
 
   def after_stretch(self, slot:sint) -> list[Statement]: return []
 
-  def step(self, step:Step, slot:UOp, holds:bool=False) -> Update:
+  def step(self, step:TileStep, slot:UOp, holds:bool=False) -> Update:
     """With `holds`, an idle step leaves the states as they are."""
     before, after = self.carry(slot), self.carry(slot + 1)
-    values = self._join(step, before, [pinned(self.tile.k, step.place(x)) for x in self.inputs])
+    values = self._next(step, before, [pinned(self.tile.k, step.place(x)) for x in self.inputs])
     if holds: values = {i: step.live.where(y, before[i]) for i,y in values.items()}
     stores: dict[tuple[UOp, ...], list[UOp]] = {self.tile.cells: []}
     for i,y in values.items(): stores.setdefault(self.cells[i], []).append(after[i].store(y))
@@ -48,7 +48,7 @@ class States:
     results = {i: y if self.cells[i] == self.tile.cells else after[i] for i,y in values.items()}
     return Update([UOp.group(*group) for group in stores.values()], full, self.results(results))
 
-  def _join(self, step:Step, before:State, inputs:list[UOp]) -> State:
+  def _next(self, step:TileStep, before:State, inputs:list[UOp]) -> State:
     body = self.scan.arg.body
     joined = body([before.get(i, p) for i,p in enumerate(body.carry)], inputs)
     return {i: step.follows.where(joined[i], inputs[i]) for i in before}
@@ -64,10 +64,6 @@ class SumStates(States):
 
   def results(self, carried:State) -> State: return {0: self.offset + pinned(self.tile.k, carried[0])}
 
-  def after_stretch(self, slot:sint) -> list[Statement]: return [hand_over(self.offset, self.carry(slot)[0])]
+  def after_stretch(self, slot:sint) -> list[Statement]: return [UOp.group(*hand_over(self.offset, self.carry(slot)[0]))]
 
-  def _join(self, step:Step, before:State, inputs:list[UOp]) -> State: return {0: before[0] + step.live.where(inputs[0], 0)}
-
-def hand_over(offset:UOp, running:UOp) -> UOp:
-  total, error = two_sum(offset, running)
-  return UOp.group(offset.store(total), running.store(error))
+  def _next(self, step:TileStep, before:State, inputs:list[UOp]) -> State: return {0: before[0] + step.live.where(inputs[0], 0)}

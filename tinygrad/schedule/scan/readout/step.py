@@ -43,14 +43,14 @@ class StepReader(Reader):
   def value(self, u:UOp, index:Index|None=None) -> UOp:
     return simplify(self.at(u, self.here if index is None else index)).substitute(self.held_values, walk=True)
 
-class Step(NamedTuple):
+class TileStep(NamedTuple):
   scan: UOp
   tile: Tile
   position: UOp  # its index along the axis
 
   @staticmethod
-  def of(scan:UOp, tile:Tile, stretch:UOp, number:UOp, length:int) -> 'Step':
-    return Step(scan, tile, stretch * length + (length - 1 - number if scan.arg.reverse else number))
+  def of(scan:UOp, tile:Tile, stretch:UOp, number:UOp, length:int) -> 'TileStep':
+    return TileStep(scan, tile, stretch * length + (length - 1 - number if scan.arg.reverse else number))
 
   @property
   def last_index(self) -> UOp: return UOp.const(-1) + self.scan.src[0].shape[self.scan.arg.axis]

@@ -6,7 +6,7 @@ from tinygrad.dtype import AddrSpace, DType, dtypes
 from tinygrad.helpers import ceildiv, prod
 from tinygrad.schedule.scan.builder import Builder
 from tinygrad.schedule.scan.gpu import only_if
-from tinygrad.schedule.scan.plan import ReadoutPlan
+from tinygrad.schedule.scan.readout.plan import ReadoutPlan
 from tinygrad.schedule.scan.tiles import spread_tiles
 from tinygrad.schedule.scan.turn import pinned
 from tinygrad.uop.axis import put
@@ -38,13 +38,14 @@ class Tile:
     chunks = ssimplify(ceildiv(shape[axis], plan.launch.chunk)) if plan.launch.chunk else 1
     self.sizes = tuple(plan.tile.get(d, 1) for d in range(len(shape)))
     self.tiling = spread_tiles(k, put(shape, axis, chunks), self.sizes, plan.launch)
-    self.items = k.loops(plan.lanes, kind=AxisType.LOCAL) if plan.launch.grid else ()
+    self.items = k.loops(plan.vector_width, kind=AxisType.LOCAL) if plan.launch.grid else ()
 
-    order = sorted(range(len(shape)), key=lambda d: d == plan.vector)
-    self.outer = {d: k.loops(self.sizes[d] // (plan.lanes if d == plan.vector else 1))[0].simplify() for d in order}
-    self.lane, = k.loops(plan.lanes)
+    self.order = sorted(range(len(shape)), key=lambda d: d == plan.vector)  # of the axes, from the outermost loop
+    counts = put(self.sizes, plan.vector, self.sizes[plan.vector] // plan.vector_width)
+    self.outer = {d: k.loops(counts[d])[0].simplify() for d in self.order}
+    self.lane, = k.loops(plan.vector_width)
     self.cells = tuple(c for c in (*self.outer.values(), self.lane) if c.op is Ops.RANGE)
-    offsets = self.outer | {plan.vector: self.outer[plan.vector] * plan.lanes + self.lane}
+    offsets = self.outer | {plan.vector: self.outer[plan.vector] * plan.vector_width + self.lane}
     self.at = tuple(corner + offsets[d] for d,corner in enumerate(self.tiling.corner))  # on the scan axis, the number of the chunk
     self.buffers: set[UOp] = set()
 

@@ -1,0 +1,15 @@
+from typing import NamedTuple
+from tinygrad.schedule.scan.readout.cone import Readout
+from tinygrad.schedule.scan.turn import State
+from tinygrad.uop.ops import UOp
+
+class Job(NamedTuple):
+  """One run of a scan."""
+  scan: UOp
+  readouts: tuple[Readout, ...]
+  replays: UOp|None = None        # a scan that runs the other way, whose states this one reads
+  checkpoints: State|None = None  # of that scan, once its kernel is built
+  saves: bool = False             # checkpoints, for the job that replays this scan
+
+  @property
+  def scans(self) -> list[UOp]: return [self.scan] if self.replays is None else [self.scan, self.replays]
