@@ -166,10 +166,10 @@ SIMD = (
 )
 
 READOUT = (
-  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.uop.scan import reads_states"),
+  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.uop.scan import scans_read"),
   Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
     # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
-    if reads_states(x): return None"""),
+    if scans_read(x): return None"""),
 )
 
 STEP_VIEWS = (

@@ -69,7 +69,7 @@ class TestLinearAttention:
 
   def test_mlstm_stores_no_states(self):
     xs = [Tensor.empty(2, 4, 512, size) for size in (32, 32, 32, 1, 1)]
-    assert largest_buffer(linear_attention.mlstm(*xs)) <= 2 * 4 * 512 * 32
+    assert largest_buffer(*with_gradients(linear_attention.mlstm(*xs), xs)) <= 2 * 4 * 512 * 32 * 32 // 16
 
   def test_mlstm_stays_in_range(self):
     def loop(_, q, k, v, log_input, log_forget):

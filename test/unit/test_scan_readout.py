@@ -31,6 +31,19 @@ def test_gradient_of_a_maximum_that_was_realized_first(fn, shape):
   y.realize()
   assert np.isfinite(gradient.numpy()).all()
 
+def test_integers_are_divided_only_by_states_that_are_used():
+  counts = scan(Tensor.ones(595, 8, dtype=dtypes.int).realize(), add)
+  assert (1000 // (596 - counts)).sum(0).tolist() == [sum(1000 // n for n in range(1, 596))] * 8
+  assert (1000 // (4768 - counts.sum(1))).sum().item() == sum(1000 // (8 * n) for n in range(1, 596))
+  assert (1000 // (counts - 1)[-1:]).pad(((594, 0), (0, 0))).sum(0).tolist() == [1] * 8
+
+@pytest.mark.parametrize("lane", [0, 9])
+@pytest.mark.skipif(has_local(), reason="a GPU stores these states, and its MAX drops a NaN")
+def test_a_maximum_keeps_a_nan(lane):
+  x = gates(600, 64)
+  x[5, lane] = np.nan
+  np.testing.assert_array_equal(scan(Tensor(x), mul).max(-1).isnan().numpy(), np.arange(600) >= 5)
+
 def test_a_long_odd_axis_is_reduced():
   np.testing.assert_array_equal(scan(Tensor(x := ints(40, 4001)), Tensor.maximum).sum(1).numpy(), np.maximum.accumulate(x).sum(1))
 

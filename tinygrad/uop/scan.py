@@ -81,10 +81,10 @@ def scan_in_order(xs:list[UOp], riders:list[UOp], step:Callable[..., Sequence[UO
 
 def operands(u:UOp) -> tuple[UOp, ...]: return u.src[:1] if u.op in GroupOp.Movement else u.src
 
-def reads_states(x:UOp) -> bool:
-  """Whether `x` is made of a pointwise scan's results, by views and elementwise ops alone."""
+def scans_read(x:UOp) -> list[UOp]:
+  """The pointwise scans whose results `x` is made of, by views and elementwise ops alone."""
   fused = x.toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement|MARKERS-{Ops.CONTIGUOUS}|{Ops.GETTUPLE})
-  return any(u.op is Ops.GETTUPLE and u.src[0].op is Ops.SCAN and u.src[0].arg.body.pointwise for u in fused)
+  return [u.src[0] for u in fused if u.op is Ops.GETTUPLE and u.src[0].op is Ops.SCAN and u.src[0].arg.body.pointwise]
 
 def is_const(x:UOp) -> bool:
   return is_const(x.src[0]) if x.op in GroupOp.Movement-{Ops.PAD}|{Ops.CAST} else x.op is Ops.CONST

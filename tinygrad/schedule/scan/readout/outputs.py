@@ -30,11 +30,15 @@ class Reduction:
     identity, running = UOp.const(identity_element(self.op, node.dtype), node.dtype), self._accumulator()
     counts = self.tile.owns(self.readout.reduced) & (self.step.live if over_steps else True)
     term = self.step.place(reader.value(node.src[0], self.readout.at))
-    program.step.append(running.store(running.alu(self.op, counts.simplify().where(term, identity))))
+    program.step.append(running.store(self._combine(running, counts.simplify().where(term, identity))))
     (program.start if over_steps else program.before_step).append(running.store(identity))
     if not over_steps: program.after_step += self._flush(running, self.step.live)
     elif self.op is Ops.ADD and node.is_floating_point(): self._add_long_sum(program, running)
     else: program.end += self._flush(running, UOp.const(True))
+
+  def _combine(self, a:UOp, b:UOp) -> UOp:
+    # tinygrad's MAX keeps a NaN on its left only
+    return ((a < b) | b.isnan()).where(b, a) if self.op is Ops.MAX and a.is_floating_point() else a.alu(self.op, b)
 
   def _accumulator(self) -> UOp: return self.tile.array(self.cells + self.apart, self.readout.node.dtype).at()
 
@@ -57,7 +61,7 @@ class Reduction:
 
   def _fold(self, value:UOp) -> UOp:
     lanes = [value.substitute({self.tile.lane: UOp.const(i)}) for i in range(self.tile.plan.vector_width)]
-    return functools.reduce(lambda a,b: a.alu(self.op, b), lanes)
+    return functools.reduce(self._combine, lanes)
 
   def _spread(self, store:UOp) -> Statement:
     sizes = [int(c.vmax) + 1 for c in self.cells]

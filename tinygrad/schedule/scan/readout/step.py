@@ -29,7 +29,7 @@ class StepReader(Reader):
     return stand_in
 
   def _distance(self, index:Index) -> int|None:
-    distances = [(i.get_idx() - c).simplify() for i,c in zip(index, self.here)]
+    distances = [(i.simplify().get_idx() - c).simplify() for i,c in zip(index, self.here)]
     if any(d.op is not Ops.CONST for d in distances) or any(d.val for d in put(distances, self.scan.arg.axis, UOp.const(0))): return None
     return distances[self.scan.arg.axis].val
 
