@@ -67,7 +67,7 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
   if contender.startswith("stock"):
     quadratic = math.prod(case.shape) * case.shape[case.axis] > 2**28
     if case.kind not in (*CUMULATIVE, "pairwise") or case.reverse or case.grad: return None
-    if quadratic and case.kind not in ("cumsum", "cumprod"): return None
+    if math.prod(case.shape) > 2**24 or (quadratic and case.kind not in ("cumsum", "cumprod")): return None  # half a minute a call
   if contender == "memory limit" and case.kind not in (*CUMULATIVE, "affine"): return None
   if contender == "tinygrad loop" and (case.kind not in ("cumsum", "affine", "matmul") or case.reverse or case.grad): return None
   xs = [Tensor(a).realize() for a in arrays]
