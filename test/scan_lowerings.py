@@ -19,6 +19,7 @@ PLANS = {
   "workgroup": Plan(block=8, turn=4, group=1),
   "chunked workgroup": Plan(chunk=8, block=8, turn=4, workers=6, group=3),
 }
+FIXED_LENGTH = ("unrolled", "simd", "chunked simd")  # these take no Variable length
 
 def lowerings(body="pointwise"):
   """Those that take a body that is a "lone" add or mul, any "pointwise" one, or one on "slices"."""

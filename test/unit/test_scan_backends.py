@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from tinygrad import Context, Device, Tensor, Variable, getenv
 from test.scan_helpers import add, affine, compare, devices, gates, has_local, matmul, rotations, segmented, to_numpy, to_tensor, uniform
-from test.scan_lowerings import forced, lowerings
+from test.scan_lowerings import FIXED_LENGTH, forced, lowerings
 from test.scan_models import mamba, mamba_inputs
 
 @pytest.mark.parametrize("lowering", [name for name in lowerings() if name not in ("unrolled", "batched", "tree")])
@@ -14,15 +14,17 @@ class TestLoops:
     with forced(lowering): compare(lambda scan, a, b: scan((a, b), affine, 0, True, initial=(1, 2))[1], gates(21, 1), uniform(21, 3))
   def test_bool_and_int(self, lowering):
     with forced(lowering): compare(lambda scan, f, x: scan((f, x), segmented), uniform(21) > .7, np.arange(21, dtype=np.int32))
-  def test_variable(self, lowering):
-    with forced(lowering): y = to_tensor(x := uniform(30))[:Variable("n", 1, 30).bind(11)].cumsum().pad_to(30).realize()
-    np.testing.assert_allclose(to_numpy(y)[:11], x[:11].cumsum(), atol=1e-5)
   @pytest.mark.skipif(bool(getenv("TYPED")), reason="stock cannot convert these dtypes under TYPED=1")
   @pytest.mark.parametrize("dtype", ["uint8", "int16", "bfloat16", "bool"])
   def test_narrow_types(self, lowering, dtype):
     x = np.arange(63).reshape(21, 3) % (2 if dtype == "bool" else 11)
     with forced(lowering): y = Tensor(x.astype(np.int32)).cast(dtype).realize().associative_scan(Tensor.maximum).realize()
     np.testing.assert_array_equal(y.float().numpy(), np.maximum.accumulate(x))
+
+@pytest.mark.parametrize("lowering", [name for name in lowerings() if name not in (*FIXED_LENGTH, "batched", "tree")])
+def test_variable(lowering):
+  with forced(lowering): y = to_tensor(x := uniform(30))[:Variable("n", 1, 30).bind(11)].cumsum().pad_to(30).realize()
+  np.testing.assert_allclose(to_numpy(y)[:11], x[:11].cumsum(), atol=1e-5)
 
 @pytest.mark.parametrize("lowering", ["pooled", "unrolled", "batched", "tree"])
 def test_ordinary_ops(lowering):

@@ -9,7 +9,7 @@ from tinygrad.schedule import schedule_cache
 from tinygrad.uop.ops import Ops
 from test.scan_helpers import CUMULATIVE, PROGRAMS, add, affine, assert_close, compare, devices, gates, leaves, rotations
 from test.scan_helpers import sequential, to_torch, uniform
-from test.scan_lowerings import forced, lowerings
+from test.scan_lowerings import FIXED_LENGTH, forced, lowerings
 
 scan = Tensor.associative_scan
 
@@ -100,7 +100,7 @@ class TestVariable:
   @pytest.mark.parametrize("name", PROGRAMS)
   def test_other_axis(self, name): self.check(PROGRAMS[name], rotations(3 if name == "matmul" else 70, 19, 2), 1, [5, 9, 1, 19])
   @pytest.mark.parametrize("name,lowering", [(name, lowering) for name, body in [("cumsum", "lone"), ("affine", "pointwise")]
-                                             for lowering in lowerings(body) if lowering != "unrolled"])
+                                             for lowering in lowerings(body) if lowering not in FIXED_LENGTH])
   def test_every_lowering(self, name, lowering):
     with forced(lowering): self.check(PROGRAMS[name], uniform(9 if lowering in ("batched", "tree") else 20, 3), 0, [5, 9, 1, 2, 6, 7])
   @pytest.mark.parametrize("lowering", [name for name in ("tiled", "chunked") if name in lowerings()])
