@@ -36,6 +36,7 @@ def fitted(plan, scan, ren):
   elif not ren.has_threads: plan = plan._replace(workers=1)
   # the length is a number if steps are unrolled, and the shortest chunk holds a whole turn
   n = x.shape[scan.arg.axis]
+  if plan.simd and x.max_shape[scan.arg.axis] < plan.turn: plan = plan._replace(turn=2)
   fits = plan.group or (isinstance(n, int) and not 0 < n % (plan.chunk or n+1) < plan.turn)
   return plan if fits else plan._replace(turn=1, simd=False)
 
