@@ -19,8 +19,8 @@ def two_sum(a:UOp, b:UOp) -> tuple[UOp, UOp]:
 
 def _magnitude(x:UOp) -> UOp: return x.maximum(-x)
 
-def hand_over(offset:UOp, running:UOp, counts:UOp=UOp.const(True)) -> list[UOp]:
-  total, error = two_sum(offset, counts.where(running, 0))
+def hand_over(offset:UOp, running:UOp, counts:UOp|None=None) -> list[UOp]:
+  total, error = two_sum(offset, running if counts is None else counts.where(running, 0))
   return [offset.store(total), running.store(error)]
 
 def with_errors(scan:UOp) -> UOp:
