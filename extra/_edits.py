@@ -154,13 +154,14 @@ SIMD = (
   Edit("uop/ops.py", "AxisType", "Assign UNROLL", "after", "SIMD = auto()  # an innermost LOOP that the compiler should vectorize"),
   Edit("uop/ops.py", "axis_to_pos", "", "after",
        'axis_letters[AxisType.SIMD], axis_colors[AxisType.SIMD], axis_to_pos[AxisType.SIMD] = "S", "WHITE", -1'),
-  Edit("renderer/cstyle.py", "", "alias axis_letters", "append", ", AxisType"),
-  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.simd import simd_pragma"),
+  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.simd import is_simd, simd_alignment, simd_attribute, simd_pragma"),
   Edit("renderer/cstyle.py", "ClangRenderer", "Assign extra_matcher", "after", """
 
     string_rewrite = PatternMatcher([
-      (UPat(Ops.RANGE, name="x"), lambda ctx,x: simd_pragma(x) + base_rewrite.rewrite(x, ctx) if x.arg[-1] is AxisType.SIMD else None),
+      (UPat(Ops.RANGE, name="x"), lambda ctx,x: simd_pragma(x) + base_rewrite.rewrite(x, ctx) if is_simd(x) else None),
+      (UPat(Ops.BUFFER, name="x"), lambda ctx,x: simd_alignment(x) + ctx.render_buffer(x)),
     ]) + base_rewrite"""),
+  Edit("renderer/cstyle.py", "ClangRenderer.render_kernel", "Call join", "append", " + simd_attribute(uops)"),
   Edit("runtime/support/compiler_cpu.py", "ClangCompiler.__init__", "Match arch", "after",
        'self.args.append("-Wno-pass-failed")  # a SIMD loop that stays scalar is still right'),
 )

@@ -143,6 +143,10 @@ STACK = [
     pass, as fast as it copies it. The loops are plain C. A new kind of axis has
     clang vectorize them, where it would unroll them and leave them scalar.""",
         ("renderer/simd.py", *_scheduler("simd")), _unit("scan_simd")),
+  Patch("strided", """vectorize a costly step across rows
+
+    Rows are copied into an array and back, a turn at a time. clang's own
+    gathers made logcumsumexp along the last axis twice as slow on Intel CPUs.""", _scheduler("strided"), _unit("scan_strided")),
   Patch("readout", """reduce a scan's states inside its kernel
 
     If the states are only summed, maximized or cut to the last step, they stay

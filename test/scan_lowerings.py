@@ -16,16 +16,19 @@ PLANS = {
   "chunked": Plan(chunk=6, block=6, rows=2, turn=3, width=8, workers=2),
   "simd": Plan(block=8, turn=4, workers=2, simd=True),
   "chunked simd": Plan(chunk=16, block=16, turn=8, workers=2, simd=True),
+  "strided": Plan(block=6, rows=3, turn=2, width=2, workers=2, strided=True),
+  "chunked strided": Plan(chunk=6, block=6, rows=8, turn=2, width=8, workers=2, strided=True),
   "workgroup": Plan(block=8, turn=4, group=1),
   "chunked workgroup": Plan(chunk=8, block=8, turn=4, workers=6, group=3),
 }
-FIXED_LENGTH = ("unrolled", "simd", "chunked simd")  # these take no Variable length
+FIXED_LENGTH = ("unrolled", "simd", "chunked simd", "strided", "chunked strided")  # these take no Variable length
 
 def lowerings(body="pointwise"):
   """Those that take a body that is a "lone" add or mul, any "pointwise" one, or one on "slices"."""
   general = ["batched", "tree"] if has_local() else ["slices", "batched", "tree"]
   if body == "slices": return general
-  loops = ["loop", "chunked", "workgroup", "chunked workgroup"] if has_local() else ["loop", "tiled", "chunked", "simd", "chunked simd"]
+  on_cpu = ["tiled", "simd", "chunked simd", "strided", "chunked strided"]
+  loops = ["loop", "chunked", *(["workgroup", "chunked workgroup"] if has_local() else on_cpu)]
   return ["pooled"] * (body == "lone") + ["unrolled", *loops, *general]
 
 def fitted(plan, scan, ren):
@@ -46,6 +49,7 @@ BUILDERS = {
   "loop": (loop, "serial_turn"), "tiled": (loop, "serial_turn"), "chunked": (chunks, "_totals_kernel"),
   "workgroup": (loop, "workgroup_turn"), "chunked workgroup": (chunks, "_totals_kernel"),
   "simd": (loop, "simd_turn"), "chunked simd": (chunks, "_totals_kernel"),
+  "strided": (loop, "through_arrays"), "chunked strided": (chunks, "_totals_kernel"),
   "slices": (kernels, "slice_kernel"), "batched": (batch, "batched_tree"), "tree": (scan_trace, "tree"),
 }
 

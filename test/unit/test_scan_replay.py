@@ -2,7 +2,7 @@
 import numpy as np
 import pytest
 from tinygrad import Context, Device, Tensor, Variable
-from test.scan_helpers import add, compare, devices, kernels, segmented, uniform
+from test.scan_helpers import add, compare, devices, has_local, kernels, loops, sectors_per_warp, segmented, uniform, work_items
 from test.scan_models import READOUTS, SIZES, amax, attention, attention_inputs, bytes_written, large_attention, large_mamba
 from test.scan_models import mamba, mamba_inputs, resumed, tensors, with_gradients
 from test import scan_models
@@ -25,6 +25,10 @@ def test_sizes(n, keys, values, reverse):
 # these two store their states
 def test_maximum(): compare(lambda scan, *xs: amax(attention(scan, *xs)[1], -1) * xs[0], *attention_inputs())
 def test_exclusive(): compare(lambda *args: READOUTS["matmul"](*attention(*args, initial=(1, 0), exclusive=True)), *attention_inputs())
+
+def test_checkpoints_are_transposed():
+  # with a square after it, the two kernels vectorize different axes
+  compare(lambda *args: READOUTS["sum over keys"](*attention(*args)).square(), *attention_inputs(35, 70, 67))
 
 def test_scalar_gate(): check(lambda *args: READOUTS["matmul"](*attention(*args)), *attention_inputs(gate=1), states=STATES)
 
@@ -77,3 +81,14 @@ def test_few_buffers_to_a_kernel():
 def test_memory(model, n):
   xs, y, states = model(n)
   assert bytes_written(*with_gradients(y, xs)) < .5 * states
+
+@pytest.mark.skipif(not has_local() or Device.DEFAULT == "WEBGPU", reason="needs local memory, and more buffers to a kernel than WebGPU has")
+@pytest.mark.parametrize("heads,n,keys,values", [(1, 2**16, 64, 64), (8, 4099, 128, 32), (4, 8192, 48, 200), (512, 256, 32, 32)])
+@pytest.mark.parametrize("seeded", [False, True])
+def test_items_are_many_and_touch_neighbours(heads, n, keys, values, seeded):
+  xs = [Tensor.empty(heads, n, size) for size in (keys, keys, values, keys)]
+  y = READOUTS["sum over keys"](*attention(scan, *xs))
+  results = [y, *y.gradient(*xs, gradient=Tensor.empty(y.shape))] if seeded else with_gradients(y, xs)
+  calls = [call for call in loops(*results) if "readout" in call.src[0].arg.name]
+  assert len(calls) == 2
+  for call in calls: assert work_items(call) >= 2**13 and sectors_per_warp(call, least=heads * n * min(keys, values)) <= 8

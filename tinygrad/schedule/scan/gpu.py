@@ -4,7 +4,7 @@ from tinygrad.helpers import ceildiv, round_up
 from tinygrad.schedule.scan.builder import Builder
 from tinygrad.schedule.scan.lanes import Launch
 from tinygrad.schedule.scan.plan import MAX_GRID, Plan
-from tinygrad.schedule.scan.turn import State, Step, Turn
+from tinygrad.schedule.scan.turn import State, Step, Turn, partner
 from tinygrad.uop.ops import AxisType, UOp, sint, ssimplify, to_max_shape
 
 def grid_launch(k:Builder, groups:sint, tasks:int, plan:Plan) -> Launch:
@@ -23,7 +23,7 @@ def only_if(owned:UOp, store:UOp) -> UOp:
   return buffer.index(index.valid(owned)).store(value)
 
 def workgroup_turn(item:UOp, plan:Plan, turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]:
-  """Each work item takes one step, by Sklansky's network: at each level, the upper half of a span joins the end of its lower half."""
+  """Each work item takes one step, by Sklansky's network."""
   own, (level,) = step_of(item, plan), turn.k.loops(turn.size.bit_length() - 1)
   shared = {i: turn.k.scratch((int(item.vmax) + 1,), turn.scan.src[i].dtype, AddrSpace.LOCAL) for i in state}
   def place(step:UOp) -> UOp: return (item + (step - own) * plan.group).clamp(0, item.vmax)
@@ -35,8 +35,8 @@ def workgroup_turn(item:UOp, plan:Plan, turn:Turn, state:State, follows:UOp) -> 
 
   # every item reads the end of its span's lower half, which no item writes at this level
   half = UOp.const(1, dtypes.int) << level.cast(dtypes.int)
-  partner = (own & -2*half) + half - 1
-  joined = turn.join(cells(place(partner), filled, level), cells(item, filled, level), turn.start + partner >= 0)
+  other = partner(own, half)
+  joined = turn.join(cells(place(other), filled, level), cells(item, filled, level), turn.start + other >= 0)
   upper = cells(item.valid((own & half) > 0), filled, level)
   scanned = UOp.group(*[cell.store(joined[i]) for i,cell in upper.items()]).end(level)
 

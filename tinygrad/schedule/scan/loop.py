@@ -6,6 +6,7 @@ from tinygrad.schedule.scan.gpu import only_if, workgroup_turn
 from tinygrad.schedule.scan.lanes import Lane
 from tinygrad.schedule.scan.plan import Plan
 from tinygrad.schedule.scan.simd import simd_turn
+from tinygrad.schedule.scan.strided import StridedTiling, through_arrays
 from tinygrad.schedule.scan.sums import SumCarry
 from tinygrad.schedule.scan.tiles import tile_lanes
 from tinygrad.schedule.scan.turn import State, Step, Turn, serial_turn
@@ -15,7 +16,8 @@ class Loop:
   """Scans each lane, carrying `leaves`. `bases` holds the scanned totals of the chunks, if the lanes go on from one another."""
   def __init__(self, k:Builder, scan:UOp, leaves:list[int], plan:Plan, bases:State):
     self.k, self.scan, self.plan = k, scan, plan
-    self.tiling = tile_lanes(k, scan.src[0].shape, scan.arg.axis, plan)
+    tiling = tile_lanes(k, scan.src[0].shape, scan.arg.axis, plan)
+    self.tiling = StridedTiling(tiling, scan.arg.axis) if plan.strided else tiling
     self.carry = Carry(k, scan, leaves, self.tiling.tile, bases)
     if plan.block: self.carry = SumCarry(k, scan, self.tiling.tile, bases)
 
@@ -49,6 +51,7 @@ class Loop:
     steps, state = self._take(turn, self.carry.load(lane), self.carry.follows(turn))
     stores = [store for step in steps for store in self._stores(turn, step, outputs)]
     if self.plan.simd and stores: stores = [UOp.group(*stores).end(*steps[0].loops)]
+    if self.plan.strided: return through_arrays(self.k, lane, [*self.carry.store(turn, state), *stores])
     return UOp.group(*self.carry.store(turn, state), *stores).end(*lane.loops)
 
   def _take(self, turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]:

@@ -17,6 +17,10 @@ def renderer(device:str|tuple[str, ...]) -> Renderer: return Device[to_tuple(dev
 def max_buffers(device:str|tuple[str, ...], limits:dict[str, int]) -> int:
   return MAX_KERNEL_BUFFERS.value or limits.get(renderer(device).target.device, MAX_BUFFERS)
 
+def even_size(n:int, most:int) -> int:
+  """The size of the fewest tiles of at most `most` that cover `n`."""
+  return ceildiv(n, ceildiv(n, max(1, most)))
+
 def is_costly(*xs:UOp) -> bool:
   return any(u.op in COSTLY for u in UOp.sink(*xs).toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement|{Ops.SINK}))
 
@@ -81,6 +85,7 @@ class Plan(NamedTuple):
   group: int = 0       # lanes after the axis whose turns a workgroup takes together, a step for each item. 0 is a lane for each item
   simd: bool = False   # a turn runs along a SIMD register
   short_vectors: bool = False  # the innermost loop over a tile is one that a compiler would unroll and leave scalar
+  strided: bool = False  # the lanes of a tile share SIMD registers, though they are not neighbours
   once: bool = False   # store no element twice, as WGSL adds up the stores of narrow types. needs tiles of one lane
 
 def is_sum(scan:UOp) -> bool: return scan.arg.body.is_lone(Ops.ADD) and scan.src[0].is_floating_point()
@@ -133,19 +138,21 @@ WORK_PER_THREAD = 2**17
 CHUNK = 256               # short, so that a decaying product ends before it turns denormal
 LONGEST_PASS = 2**20
 FEWEST_TILES = 4
-# the two more launches of chunks pay off soonest for a costly step, and latest for integers and selects, which have no latency to hide
-CHUNKED_FROM = {"costly": 2**15, "float": 2**19, "int": 2**22}
+# the two more launches of chunks pay off soonest for a costly step, and latest for a light one on integers, which has no latency to hide
+CHUNKED_FROM = {"costly": 2**15, "heavy": 2**19, "float": 2**19, "int": 2**22}
+MAX_LIGHT_OPS = 4
 
 def thread_count(size:int, ren:Renderer) -> int: return max(1, min(NUM_CPU_THREADS.value, size // WORK_PER_THREAD)) if ren.has_threads else 1
 
 def _cpu_plan(scan:UOp, p:_Problem, ren:Renderer, costly:bool) -> Plan:
   threads = thread_count(p.size, ren)
   if _runs_along_simd(scan, p, ren): return _simd_plan(scan, p, threads)
-  # a costly step is left rolled, so that it vectorizes across rows
+  if costly and _is_strided(p, ren): return _strided_plan(scan, p, threads)
+  # a costly step is left rolled, so that it vectorizes
   turn = min(p.length, TURN) if (p.is_sum or p.inner < SIMD_LANES) and p.fixed and not costly else 1
   chunk = _cpu_chunk(scan, p, threads, turn, costly)
   share = ceildiv(p.lanes * ceildiv(p.length, chunk or p.length), threads)
-  rows = 1 if p.inner >= SIMD_LANES else min(share, SIMD_LANES if costly else SUM_ROWS if p.is_sum else ROWS)
+  rows = min(share, ceildiv(SUM_ROWS if p.is_sum else ROWS, p.inner))
   widest = max(1, SMALL_TILE_BYTES // sum(x.element_size() for x in scan.src)) if small_stack(ren) else MAX_WIDTH
   # and is never left to a scalar remainder
   if costly and p.inner % SIMD_LANES: widest = min(widest, max(1, p.inner - p.inner % SIMD_LANES))
@@ -153,12 +160,17 @@ def _cpu_plan(scan:UOp, p:_Problem, ren:Renderer, costly:bool) -> Plan:
   return plan._replace(short_vectors=_has_short_vectors(p, costly))
 
 def _cpu_chunk(scan:UOp, p:_Problem, threads:int, turn:int, costly:bool) -> int:
-  kind = "costly" if costly else "float" if rounds(scan) else "int"
+  kind = "costly" if costly else "heavy" if not _is_light(scan) else "float" if rounds(scan) else "int"
   tiles = p.outer * ceildiv(p.inner, LINE_LANES)
   # chunks take every step twice. that pays if they fill SIMD registers, or hide the latency of float ops, or give idle threads work
   if costly and p.inner < SIMD_LANES: has_few_lanes = 2 * p.outer < SIMD_LANES * threads
-  else: has_few_lanes = 2 * tiles < threads or (kind == "float" and p.lanes < FEWEST_TILES)
+  elif kind == "heavy": has_few_lanes = tiles < threads or p.lanes < FEWEST_TILES
+  else: has_few_lanes = 2 * tiles < threads or (kind == "float" and p.inner == 1 and p.outer < FEWEST_TILES)
   return _chunk(p, turn) if (has_few_lanes and p.size >= CHUNKED_FROM[kind]) or drifts(scan) else 0
+
+def _is_light(scan:UOp) -> bool:
+  ops = [u for u in UOp.sink(*scan.arg.body.results).toposort() if u.op in GroupOp.ALU]
+  return len(ops) <= MAX_LIGHT_OPS and not is_costly(*ops)
 
 def rounds(scan:UOp) -> bool: return any(u.op in (Ops.ADD, Ops.MUL) and u.is_floating_point() for u in UOp.sink(*scan.arg.body.results).toposort())
 
@@ -172,13 +184,17 @@ def _chunk(p:_Problem, turn:int) -> int:
 
 def _has_short_vectors(p:_Problem, costly:bool) -> bool: return p.fixed and (costly or SIMD_LANES <= p.inner <= MAX_SHORT_WIDTH)
 
-MAX_SIMD_OPS = 4
+STRIDED_TURN = 2
+
+def _is_strided(p:_Problem, ren:Renderer) -> bool: return _is_clang(ren) and not small_stack(ren) and p.fixed and p.inner < SIMD_LANES
+
+def _strided_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
+  chunk = _cpu_chunk(scan, p, threads, STRIDED_TURN, costly=True)
+  return Plan(chunk, turn=STRIDED_TURN, rows=SIMD_LANES, width=SIMD_LANES, workers=threads, strided=True)
 
 def _runs_along_simd(scan:UOp, p:_Problem, ren:Renderer) -> bool:
   """The network takes each step three times over, which pays for a light body."""
-  ops = [u for u in UOp.sink(*scan.arg.body.results).toposort() if u.op in GroupOp.ALU]
-  is_light = len(ops) <= MAX_SIMD_OPS and not is_costly(*ops)
-  return _is_clang(ren) and is_light and p.fixed and p.inner == 1 and p.length >= SIMD_LANES
+  return _is_clang(ren) and _is_light(scan) and p.fixed and p.inner == 1 and p.length >= SIMD_LANES
 
 def _simd_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   # one thread keeps up with its memory, and chunks move half as much again

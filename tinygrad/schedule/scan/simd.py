@@ -1,27 +1,42 @@
 # A turn that runs along a SIMD register, by Sklansky's network. Each level is a loop over the register, which the compiler vectorizes.
-from tinygrad.schedule.scan.turn import State, Step, Turn, handed_on, pinned
+from tinygrad.schedule.scan.turn import State, Step, Turn, handed_on, partner, pinned
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp
+
+NARROWEST = 4  # lanes of a register
 
 def simd_turn(turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]:
   item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
-  prefix = _held(turn, item, dict(zip(state, turn.read(turn.start.maximum(0) + item, *[turn.scan.src[i] for i in state]))))
+  prefix = _held(turn, item, {item: dict(zip(state, turn.read(turn.start.maximum(0) + item, *[turn.scan.src[i] for i in state])))})
   for level in range(turn.size.bit_length() - 1):
-    # the upper half of a span joins the end of its lower half
-    item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
-    half = 1 << level
-    partner = (item & -2*half) + half - 1
-    prefix = _held(turn, item, _join(turn, _at(prefix, partner), _at(prefix, item), (item & half) > 0))
+    prefix = (_narrow_level if 1 << level < NARROWEST else _wide_level)(turn, prefix, 1 << level)
 
   item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
   step = Step(turn.start.maximum(0) + item, _join(turn, state, _at(prefix, item), follows), owned=UOp.const(True), loops=(item,))
   return [step], handed_on(turn, lambda j: turn.join(state, _at(prefix, UOp.const(j)), follows))
 
+def _narrow_level(turn:Turn, prefix:State, half:int) -> State:
+  # a plain loop is unrolled into a shuffle. a SIMD one would be a gather
+  item, = turn.k.loops(turn.size)
+  partners = _held(turn, item, {item: _at(prefix, partner(item, half))})
+  item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
+  return _held(turn, item, {item: _join(turn, _at(partners, item), _at(prefix, item), (item & half) > 0)})
+
+def _wide_level(turn:Turn, prefix:State, half:int) -> State:
+  """Computes nothing on the lower halves. The compiler would fill them with any bits, and a denormal is slow."""
+  item, = turn.k.loops(half, kind=AxisType.SIMD)
+  values: dict[UOp, State] = {}
+  for middle in range(half, turn.size, 2 * half):
+    values[middle - half + item] = _at(prefix, middle - half + item)
+    values[middle + item] = turn.join(_at(prefix, UOp.const(middle - 1)), _at(prefix, middle + item), UOp.const(True))
+  return _held(turn, item, values)
+
 def _at(registers:State, index:UOp) -> State: return {i: r.index(index) for i,r in registers.items()}
 
-def _held(turn:Turn, item:UOp, values:State) -> State:
-  """Registers with the `values` of each item."""
-  registers = {i: turn.k.scratch((turn.size,), turn.scan.src[i].dtype).after(*turn.lane.after, *turn.lane.loops) for i in values}
-  filled = UOp.group(*[cell.store(values[i]) for i,cell in _at(registers, item).items()]).end(item)
+def _held(turn:Turn, item:UOp, values:dict[UOp, State]) -> State:
+  """Registers with the `values` at their places, for each item."""
+  leaves = next(iter(values.values()))
+  registers = {i: turn.k.scratch((turn.size,), turn.scan.src[i].dtype).after(*turn.lane.after, *turn.lane.loops) for i in leaves}
+  filled = UOp.group(*[cell.store(state[i]) for place,state in values.items() for i,cell in _at(registers, place).items()]).end(item)
   return {i: r.after(filled) for i,r in registers.items()}
 
 def _join(turn:Turn, left:State, right:State, follows:UOp) -> State:

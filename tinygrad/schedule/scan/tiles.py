@@ -4,7 +4,7 @@ from tinygrad.helpers import ceildiv, prod, round_up
 from tinygrad.schedule.scan.builder import Builder
 from tinygrad.schedule.scan.gpu import grid_launch
 from tinygrad.schedule.scan.lanes import Launch, Tiling
-from tinygrad.schedule.scan.plan import SIMD_LANES, Plan
+from tinygrad.schedule.scan.plan import SIMD_LANES, Plan, even_size
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import AxisType, UOp, sint, ssimplify, to_max_shape
 
@@ -29,8 +29,7 @@ def thread_launch(k:Builder, rounds:sint, workers:int) -> Launch:
 def _tile(lanes:tuple[int, ...], budget:int, multiple:int=1) -> tuple[int, ...]:
   """Sizes that cover about `budget` lanes, innermost first, and divide each axis as evenly as they can."""
   if not lanes: return ()
-  even = ceildiv(lanes[-1], ceildiv(lanes[-1], budget))
-  size = min(lanes[-1], round_up(even, min(budget, multiple)))
+  size = min(lanes[-1], round_up(even_size(lanes[-1], budget), min(budget, multiple)))
   return (*_tile(lanes[:-1], max(1, budget // size)), size)
 
 def _unsigned(index:UOp) -> UOp:

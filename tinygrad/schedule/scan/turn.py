@@ -48,6 +48,10 @@ def handed_on(turn:Turn, state_at:Callable[[int], State]) -> State:
   early = state_at((turn.scan.src[0].max_shape[turn.scan.arg.axis] - 1) % turn.size)
   return {i: (turn.start < 0).where(early[i], y) for i,y in state_at(turn.size - 1).items()}
 
+def partner(step:UOp, half:UOp|int) -> UOp:
+  """In a level of Sklansky's network, the upper half of each span joins the end of its lower half."""
+  return (step & -2*half) + half - 1
+
 def pinned(k:Builder, x:UOp, ops:set[Ops]=GroupOp.ALU) -> UOp:
   """Passes `x` through a register, or the rewrites would regroup it with the carry: total+(x-c) does not round as total+x-c does."""
   if x.op not in ops: return x

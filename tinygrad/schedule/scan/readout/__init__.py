@@ -7,10 +7,12 @@ from tinygrad.schedule.scan.readout.heads import pm_unslice
 from tinygrad.schedule.scan.readout.job import Job
 from tinygrad.schedule.scan.readout.jobs import Jobs
 from tinygrad.schedule.scan.readout.kernel import Built, readout_kernel
-from tinygrad.schedule.scan.readout.plan import reads_out
+from tinygrad.schedule.scan.readout.plan import reads_out, vector_axis
+from tinygrad.schedule.scan.readout.problem import Problem
 from tinygrad.uop.ops import Ops, UOp, graph_rewrite
 
 def fuse_readouts(sink:UOp, max_bufs:dict[str, int]) -> UOp:
+  if not any(u.op is Ops.SCAN and reads_out(u, is_compared=False) for u in sink.toposort(enter_calls=False)): return sink
   jobs = Jobs(graph:=Graph(unsliced:=graph_rewrite(sink, pm_unslice, name="unslice heads")))
   for scan in reversed(graph.users):
     if scan.op is Ops.SCAN and reads_out(scan, graph.is_compared(scan)): jobs.add(scan)
@@ -29,9 +31,12 @@ class _Lowering:
 
   def _with_replayed(self, job:Job) -> dict[UOp, UOp]:
     """The replacements of `job` and of the scan that it replays. There are none unless both can be built."""
-    first = Built([], {}, {}) if job.replays is None else self._build(self.saving[job.replays])
+    first = Built([], {}, {}) if job.replays is None else self._build_saving(job.replays, job)
     if first is None or (second:=self._build(job._replace(checkpoints=first.checkpoints))) is None: return {}
     return first.replaced | second.replaced
+
+  def _build_saving(self, scan:UOp, replaying:Job) -> Built|None:
+    return self._build(self.saving[scan]._replace(replay_vector=vector_axis(Problem(self.graph, replaying, self.readouts))))
 
   def _build(self, job:Job) -> Built|None:
     if (built:=readout_kernel(self.graph, job, self.readouts)) is None: return None

@@ -10,6 +10,7 @@ class Job(NamedTuple):
   replays: UOp|None = None        # a scan that runs the other way, whose states this one reads
   checkpoints: State|None = None  # of that scan, once its kernel is built
   saves: bool = False             # checkpoints, for the job that replays this scan
+  replay_vector: int|None = None  # that job's vector axis, which is contiguous in the checkpoints
 
   @property
   def scans(self) -> list[UOp]: return [self.scan] if self.replays is None else [self.scan, self.replays]

@@ -86,9 +86,10 @@ class _Kernel:
       if not r.is_last: Reduction(r, self._destination(r), step).add_to(self.program, self._reader(self.number, update.results))
 
   def _add_checkpoints(self) -> State:
-    checkpoints = new_checkpoints(self.states)
+    checkpoints = new_checkpoints(self.states, contiguous:=unwrap(self.job.replay_vector))
     results = self.states.results(self.states.carry((self.walked + 1) * self.length))
-    self.program.after_stretch += [save(self.tile, buffer, self.scan.arg.axis, self.stretch, results[i]) for i,buffer in checkpoints.items()]
+    for i,buffer in checkpoints.items():
+      self.program.after_stretch += save(self.tile, buffer, self.scan.arg.axis, self.stretch, results[i], contiguous)
     return checkpoints
 
   def _add_last_steps(self) -> None:

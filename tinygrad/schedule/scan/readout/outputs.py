@@ -1,15 +1,14 @@
 # Adds the statements of a readout to a task's program.
 import functools
 from tinygrad.dtype import AddrSpace
-from tinygrad.helpers import ceildiv, prod
 from tinygrad.schedule.scan.gpu import only_if
 from tinygrad.schedule.scan.readout.cone import Readout, axes_of
 from tinygrad.schedule.scan.readout.destinations import Destination
 from tinygrad.schedule.scan.readout.program import Program
 from tinygrad.schedule.scan.readout.step import TileStep, StepReader
-from tinygrad.schedule.scan.readout.tile import Repeat, Statement
+from tinygrad.schedule.scan.readout.tile import Array, Repeat, Statement
 from tinygrad.schedule.scan.sums import hand_over
-from tinygrad.uop.ops import Ops, UOp, identity_element
+from tinygrad.uop.ops import AxisType, Ops, UOp, identity_element
 
 def add_last_step(program:Program, readout:Readout, dest:Destination, step:TileStep, reader:StepReader) -> None:
   tile, axis = step.tile, step.scan.arg.axis
@@ -50,22 +49,25 @@ class Reduction:
 
   def _flush(self, value:UOp, live:UOp) -> list[Statement]:
     if not self.apart: return [self._store(value, live)]
-    if not self.tile.items: return [self._store(self._fold(value), live)]
+    if not self.tile.items: return self._fold_in_pairs(value.src[0], self.tile.plan.vector_width, live)
     # the items share their lanes through local memory, and then each folds other cells
     shared = self.tile.array(self.cells + self.apart, value.dtype, space=AddrSpace.LOCAL).at()
-    return [shared.store(value), self._spread(self._store(self._fold(shared), live))]
+    return [shared.store(value), self.tile.spread(self._store(self._fold(shared), live), self.cells)]
 
   def _store(self, value:UOp, live:UOp) -> UOp:
     store = self.step.place(self.dest.address.store(self.dest.finish(value)))
     return self.tile.once(only_if(live, store), self.tile.owns(self.kept))
 
+  def _fold_in_pairs(self, lanes:UOp, width:int, live:UOp) -> list[Statement]:
+    """Joins neighbours, of all cells in one loop, until the `width` lanes of a cell are one. Cell by cell, that would be scalar code."""
+    if width % 2:
+      first = Array(lanes, self.cells).at().src[1] * width
+      return [self._store(functools.reduce(self._combine, [lanes.index(first + i) for i in range(width)]), live)]
+    half = self.tile.array((), lanes.dtype, slots=lanes.max_numel() // 2).buffer
+    pair, = self.tile.k.loops(half.max_numel(), kind=AxisType.SIMD)
+    joined = half.index(pair).store(self._combine(lanes.index(2 * pair), lanes.index(2 * pair + 1)))
+    return [Repeat(pair, [joined]), *self._fold_in_pairs(half, width // 2, live)]
+
   def _fold(self, value:UOp) -> UOp:
     lanes = [value.substitute({self.tile.lane: UOp.const(i)}) for i in range(self.tile.plan.vector_width)]
     return functools.reduce(self._combine, lanes)
-
-  def _spread(self, store:UOp) -> Statement:
-    sizes = [int(c.vmax) + 1 for c in self.cells]
-    turn, = self.tile.k.loops(ceildiv(prod(sizes), self.tile.plan.vector_width))
-    number = turn * self.tile.plan.vector_width + self.tile.lane
-    cells = {c: number // prod(sizes[i+1:]) % sizes[i] for i,c in enumerate(self.cells)}
-    return Repeat(turn, [only_if(number < prod(sizes), store.substitute(cells, walk=True))])

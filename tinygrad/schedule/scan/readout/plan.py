@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tinygrad.helpers import VALIDATE_WITH_CPU, all_int, ceildiv, prod, round_up
 from tinygrad.renderer import Renderer
 from tinygrad.schedule.scan import plan as plans
-from tinygrad.schedule.scan.plan import LINE_LANES, SIMD_LANES, Plan, Saving
+from tinygrad.schedule.scan.plan import LINE_LANES, SIMD_LANES, Plan, Saving, even_size
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 if TYPE_CHECKING: from tinygrad.schedule.scan.readout.problem import Problem
 
@@ -30,15 +30,15 @@ def _rounds_as_if_stored(scan:UOp, ren:Renderer) -> bool:
   if plans.pools(scan, Saving.LARGE_RESULT): return False
   return not any(p.chunk or p.block or p.simd or p.group for p in [plans.choose(scan, ren, costly) for costly in (False, True)])
 
-def stretch(scan:UOp) -> int:
-  n = scan.src[0].max_shape[scan.arg.axis]
-  return ceildiv(n, ceildiv(n, STRETCH))
+def stretch(scan:UOp) -> int: return even_size(scan.src[0].max_shape[scan.arg.axis], STRETCH)
 
 def choose(p:Problem, ren:Renderer) -> ReadoutPlan|None:
-  vector = max(p.sizes, key=lambda d: _merit(p, d))
+  vector = vector_axis(p)
   # a readout is whole if its axes are within one tile. otherwise each tile stores a part of it
   wanted = sorted({d for r in p.step_reduces for d in r.axes} - {vector}, key=p.sizes.__getitem__)
   return _gpu_plan(p, vector, wanted, ren) if ren.has_local else _cpu_plan(p, vector, wanted, ren)
+
+def vector_axis(p:Problem) -> int: return max(p.sizes, key=lambda d: _merit(p, d))
 
 def _merit(p:Problem, d:int) -> tuple[int, ...]:
   """Of an axis as the vector axis, the weightiest first."""
@@ -46,16 +46,12 @@ def _merit(p:Problem, d:int) -> tuple[int, ...]:
   fills_a_register = min(p.sizes[d], SIMD_LANES)
   is_contiguous = any(a.contiguous == d for a in p.accesses if p.axis in a.axes)
   folds = sum(d in r.axes for r in p.step_reduces)  # a reduce along any other axis is a plain multiply-add
-  return suits_streams, fills_a_register, is_contiguous, -folds, p.sizes[d]
+  return suits_streams, fills_a_register, is_contiguous, -folds, d == p.job.replay_vector, p.sizes[d]
 
 def _fill(tile:dict[int, int], sizes:dict[int, int], axes:list[int], budget:int) -> dict[int, int]:
   """Gives each of `axes` in turn what is left of `budget`."""
-  for d in axes: tile = tile | {d: _even(sizes[d], budget // prod(tile.values()))}
+  for d in axes: tile = tile | {d: even_size(sizes[d], budget // prod(tile.values()))}
   return tile
-
-def _even(n:int, most:int) -> int:
-  """The size of the fewest tiles of at most `most` that cover `n`."""
-  return ceildiv(n, ceildiv(n, max(1, most)))
 
 # ***** on a CPU *****
 
@@ -70,7 +66,7 @@ def _cpu_plan(p:Problem, vector:int, wanted:list[int], ren:Renderer) -> ReadoutP
   tile = _fill({}, p.sizes, wanted, budget // min(LINE_LANES, p.sizes[vector]))
   tile[vector] = _whole_registers(p.sizes[vector], budget // prod(tile.values()))
   tile = _fill(tile, p.sizes, [d for d in p.sizes if d not in tile and d > p.axis], budget)
-  return ReadoutPlan(tile, vector, tile[vector] if tile[vector] % SIMD_LANES else SIMD_LANES, Plan(workers=threads))
+  return ReadoutPlan(tile, vector, _vector_width(tile[vector]), Plan(workers=threads))
 
 def _cpu_cells(p:Problem, threads:int) -> int:
   if any(d not in p.sizes for d in p.streams): return STRIDED_ROWS
@@ -86,8 +82,11 @@ def costly_inputs(scan:UOp) -> list[UOp]:
   return [u for u in fused if u.op in plans.COSTLY]
 
 def _whole_registers(n:int, most:int) -> int:
-  if (size:=round_up(_even(n, most), SIMD_LANES)) <= n: return size
+  for width in LINE_LANES, SIMD_LANES:
+    if (size:=round_up(even_size(n, most), width)) <= min(n, round_up(most, SIMD_LANES)): return size
   return n if n <= WIDEST_ODD_VECTOR else round_up(ceildiv(n, 2), SIMD_LANES)
+
+def _vector_width(size:int) -> int: return next((width for width in (LINE_LANES, SIMD_LANES) if size % width == 0), size)
 
 # ***** on a GPU *****
 
@@ -102,7 +101,10 @@ def _gpu_plan(p:Problem, vector:int, wanted:list[int], ren:Renderer) -> ReadoutP
   width, cells = min(p.sizes[vector], GROUP), ITEM_CELLS
   if p.job.replays is not None: cells = REPLAYING_ITEM_CELLS
   # a reduce along the vector axis passes through local memory
-  if shared:=sum(r.itemsize for r in p.reduces if vector in r.axes): cells = min(cells, ren.shared_max // (shared * width))
+  shared = sum(r.itemsize for r in p.reduces if vector in r.axes)
+  # and so do checkpoints that are transposed
+  if p.job.saves and p.job.replay_vector != vector: shared += sum(x.element_size() for x in p.scan.src)
+  if shared: cells = min(cells, ren.shared_max // (shared * width))
   tile = _fill({}, p.sizes, wanted, cells)
   items, length = prod(p.sizes.values()) // prod(tile.values()), p.scan.src[0].max_shape[p.axis]
   chunk = round_up(max(LEAST_CHUNK, length * items // plans.FULL_LANES), stretch(p.scan))

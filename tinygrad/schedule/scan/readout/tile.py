@@ -1,7 +1,7 @@
 # A task's program. Each statement is a group of stores, which is run on every cell of the task's tile that it depends on.
 from __future__ import annotations
 import functools
-from typing import Iterable, NamedTuple
+from typing import Iterable, NamedTuple, Sequence
 from tinygrad.dtype import AddrSpace, DType, dtypes
 from tinygrad.helpers import ceildiv, prod
 from tinygrad.schedule.scan.builder import Builder
@@ -40,9 +40,9 @@ class Tile:
     self.tiling = spread_tiles(k, put(shape, axis, chunks), self.sizes, plan.launch)
     self.items = k.loops(plan.vector_width, kind=AxisType.LOCAL) if plan.launch.grid else ()
 
-    self.order = sorted(range(len(shape)), key=lambda d: d == plan.vector)  # of the axes, from the outermost loop
+    order = sorted(range(len(shape)), key=lambda d: d == plan.vector)  # of the axes, from the outermost loop
     counts = put(self.sizes, plan.vector, self.sizes[plan.vector] // plan.vector_width)
-    self.outer = {d: k.loops(counts[d])[0].simplify() for d in self.order}
+    self.outer = {d: k.loops(counts[d])[0].simplify() for d in order}
     self.lane, = k.loops(plan.vector_width)
     self.cells = tuple(c for c in (*self.outer.values(), self.lane) if c.op is Ops.RANGE)
     offsets = self.outer | {plan.vector: self.outer[plan.vector] * plan.vector_width + self.lane}
@@ -71,6 +71,14 @@ class Tile:
   def once(self, store:UOp, owned:UOp) -> UOp:
     """On a GPU, a store that only repeats another one is skipped."""
     return only_if(self.tiling.owned & owned, store) if self.plan.launch.once else store
+
+  def spread(self, store:UOp, cells:Sequence[UOp]) -> Statement:
+    """Shares out the `cells` of a store among the work items, with the last of them running along the items."""
+    sizes = [int(c.vmax) + 1 for c in cells]
+    turn, = self.k.loops(ceildiv(prod(sizes), self.plan.vector_width))
+    number = turn * self.plan.vector_width + self.lane
+    digits = {c: number // prod(sizes[i+1:]) % sizes[i] for i,c in enumerate(cells)}
+    return Repeat(turn, [only_if(number < prod(sizes), store.substitute(digits, walk=True))])
 
   def emit(self, program:list[Statement]) -> UOp: return self._sequence(program, (*self.tiling.launch, *self.items))
 
