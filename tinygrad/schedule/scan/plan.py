@@ -164,7 +164,7 @@ def _cpu_chunk(scan:UOp, p:_Problem, threads:int, turn:int, costly:bool) -> int:
   tiles = p.outer * ceildiv(p.inner, LINE_LANES)
   # chunks take every step twice. that pays if they fill SIMD registers, or hide the latency of float ops, or give idle threads work
   if costly and p.inner < SIMD_LANES: has_few_lanes = 2 * p.outer < SIMD_LANES * threads
-  elif kind == "heavy": has_few_lanes = tiles < threads or p.lanes < FEWEST_TILES
+  elif kind == "heavy": has_few_lanes = 2 * tiles < threads or p.lanes == 1
   else: has_few_lanes = 2 * tiles < threads or (kind == "float" and p.inner == 1 and p.outer < FEWEST_TILES)
   return _chunk(p, turn) if (has_few_lanes and p.size >= CHUNKED_FROM[kind]) or drifts(scan) else 0
 
