@@ -154,7 +154,8 @@ SIMD = (
   Edit("uop/ops.py", "AxisType", "Assign UNROLL", "after", "SIMD = auto()  # an innermost LOOP that the compiler should vectorize"),
   Edit("uop/ops.py", "axis_to_pos", "", "after",
        'axis_letters[AxisType.SIMD], axis_colors[AxisType.SIMD], axis_to_pos[AxisType.SIMD] = "S", "WHITE", -1'),
-  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.simd import is_simd, simd_alignment, simd_attribute, simd_pragma"),
+  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after",
+       "from tinygrad.renderer.simd import is_simd, simd_alignment, simd_attribute, simd_pragma"),
   Edit("renderer/cstyle.py", "ClangRenderer", "Assign extra_matcher", "after", """
 
     string_rewrite = PatternMatcher([

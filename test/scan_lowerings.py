@@ -61,7 +61,7 @@ def forced(lowering):
     stack.enter_context(Context(SCACHE=0))
     patch(plans, "pools", lambda scan, _: lowering == "pooled" and any(map(scan.arg.body.is_lone, (Ops.ADD, Ops.MUL))))
     patch(plans, "unrolls", lambda scan, *_: lowering == "unrolled" and scan.arg.body.pointwise and all_int(scan.src[0].shape))
-    patch(readout, "reads_out", lambda *_: False)
+    patch(readout, "reads_out", lambda scan, is_compared: False)
     if lowering in PLANS: patch(plans, "choose", lambda scan, ren, _: fitted(PLANS[lowering], scan, ren))
     if lowering in ("slices", "batched", "tree"): patch(scan_trace, "is_pointwise", lambda _: False)
     if lowering == "batched": patch(plans, "loops_slices", lambda *_: False)

@@ -1,7 +1,9 @@
 """The gradient of a scan that is only read out recomputes the states."""
+from unittest import mock
 import numpy as np
 import pytest
 from tinygrad import Context, Device, Tensor, Variable
+from tinygrad.schedule.scan.readout import kernel
 from test.scan_helpers import add, compare, devices, has_local, kernels, loops, sectors_per_warp, segmented, uniform, work_items
 from test.scan_models import READOUTS, SIZES, amax, attention, attention_inputs, bytes_written, large_attention, large_mamba
 from test.scan_models import mamba, mamba_inputs, resumed, tensors, with_gradients
@@ -28,7 +30,9 @@ def test_exclusive(): compare(lambda *args: READOUTS["matmul"](*attention(*args,
 
 def test_checkpoints_are_transposed():
   # with a square after it, the two kernels vectorize different axes
-  compare(lambda *args: READOUTS["sum over keys"](*attention(*args)).square(), *attention_inputs(35, 70, 67))
+  with mock.patch.object(kernel, "save", side_effect=kernel.save) as save, Context(SCACHE=0):
+    check(lambda *args: READOUTS["sum over keys"](*attention(*args)).square(), *attention_inputs(35, 70, 67), states=2 * 35 * 70 * 67)
+  assert any(call.args[0].plan.vector != call.args[-1] for call in save.call_args_list) or Device.DEFAULT == "WEBGPU"
 
 def test_scalar_gate(): check(lambda *args: READOUTS["matmul"](*attention(*args)), *attention_inputs(gate=1), states=STATES)
 

@@ -2,7 +2,7 @@
 from unittest import mock
 import numpy as np
 import pytest
-from tinygrad import Context, Device, Tensor, UOp
+from tinygrad import Context, Device, Tensor, UOp, Variable
 from tinygrad.engine.realize import estimate_uop
 from tinygrad.schedule.scan import plan
 from tinygrad.uop.ops import Ops
@@ -22,6 +22,16 @@ def test_threads_follow_the_setting():
   def threads(count):
     with Context(NUM_CPU_THREADS=count): return programs(h(empty(1000, 2**12), empty(1000, 2**12)))[0].src[0].arg.global_size[0]
   assert [threads(count) for count in (4, 1, 2)] == [4, 1, 2] or not Device.default.renderer.has_threads
+
+@pytest.mark.parametrize("lanes,threads,count", [(1, 2, 3), (3, 2, 1), (3, 8, 3)])
+def test_a_heavy_step_is_chunked_for_one_lane_or_idle_threads(lanes, threads, count):
+  def fn(l, r): return affine(l[:2], r[:2]) + affine(l[2:], r[2:])
+  with Context(NUM_CPU_THREADS=threads): assert len(loops(*scan([empty(lanes, 2**20) for _ in range(4)], fn, 1))) == count
+
+@pytest.mark.parametrize("inner,count", [(1, 3), (2, 1)])
+def test_a_light_step_is_chunked_only_if_no_lanes_hide_its_latency(inner, count):
+  n = Variable("n", 1, 2**20).bind(9)
+  with Context(NUM_CPU_THREADS=2): assert len(loops(empty(2**20, inner)[:n].associative_scan(lambda a, b: a * b))) == count
 
 def test_low_limit():
   def program(scan, a, b, c): return scan((a * c, b + c), affine)

@@ -137,7 +137,7 @@ ROWS, SUM_ROWS = 2, 4     # more would overflow a cache set. a sum has only two 
 WORK_PER_THREAD = 2**17
 CHUNK = 256               # short, so that a decaying product ends before it turns denormal
 LONGEST_PASS = 2**20
-FEWEST_TILES = 4
+FEWEST_ROWS = 4
 # the two more launches of chunks pay off soonest for a costly step, and latest for a light one on integers, which has no latency to hide
 CHUNKED_FROM = {"costly": 2**15, "heavy": 2**19, "float": 2**19, "int": 2**22}
 MAX_LIGHT_OPS = 4
@@ -152,7 +152,8 @@ def _cpu_plan(scan:UOp, p:_Problem, ren:Renderer, costly:bool) -> Plan:
   turn = min(p.length, TURN) if (p.is_sum or p.inner < SIMD_LANES) and p.fixed and not costly else 1
   chunk = _cpu_chunk(scan, p, threads, turn, costly)
   share = ceildiv(p.lanes * ceildiv(p.length, chunk or p.length), threads)
-  rows = min(share, ceildiv(SUM_ROWS if p.is_sum else ROWS, p.inner))
+  side_by_side = SIMD_LANES if costly else SUM_ROWS if p.is_sum else ROWS
+  rows = min(max(share, ROWS), ceildiv(side_by_side, p.inner))
   widest = max(1, SMALL_TILE_BYTES // sum(x.element_size() for x in scan.src)) if small_stack(ren) else MAX_WIDTH
   # and is never left to a scalar remainder
   if costly and p.inner % SIMD_LANES: widest = min(widest, max(1, p.inner - p.inner % SIMD_LANES))
@@ -164,8 +165,8 @@ def _cpu_chunk(scan:UOp, p:_Problem, threads:int, turn:int, costly:bool) -> int:
   tiles = p.outer * ceildiv(p.inner, LINE_LANES)
   # chunks take every step twice. that pays if they fill SIMD registers, or hide the latency of float ops, or give idle threads work
   if costly and p.inner < SIMD_LANES: has_few_lanes = 2 * p.outer < SIMD_LANES * threads
-  elif kind == "heavy": has_few_lanes = 2 * tiles < threads or p.lanes == 1
-  else: has_few_lanes = 2 * tiles < threads or (kind == "float" and p.inner == 1 and p.outer < FEWEST_TILES)
+  elif kind == "heavy": has_few_lanes = tiles < threads or p.lanes == 1
+  else: has_few_lanes = 2 * tiles < threads or (kind == "float" and p.inner == 1 and p.outer < FEWEST_ROWS)
   return _chunk(p, turn) if (has_few_lanes and p.size >= CHUNKED_FROM[kind]) or drifts(scan) else 0
 
 def _is_light(scan:UOp) -> bool:

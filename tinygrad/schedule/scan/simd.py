@@ -8,7 +8,7 @@ def simd_turn(turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]:
   item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
   prefix = _held(turn, item, {item: dict(zip(state, turn.read(turn.start.maximum(0) + item, *[turn.scan.src[i] for i in state])))})
   for level in range(turn.size.bit_length() - 1):
-    prefix = (_narrow_level if 1 << level < NARROWEST else _wide_level)(turn, prefix, 1 << level)
+    prefix = _narrow_level(turn, prefix, 1 << level) if 1 << level < NARROWEST else _upper_half(turn, prefix)
 
   item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
   step = Step(turn.start.maximum(0) + item, _join(turn, state, _at(prefix, item), follows), owned=UOp.const(True), loops=(item,))
@@ -21,14 +21,12 @@ def _narrow_level(turn:Turn, prefix:State, half:int) -> State:
   item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
   return _held(turn, item, {item: _join(turn, _at(partners, item), _at(prefix, item), (item & half) > 0)})
 
-def _wide_level(turn:Turn, prefix:State, half:int) -> State:
-  """Computes nothing on the lower halves. The compiler would fill them with any bits, and a denormal is slow."""
-  item, = turn.k.loops(half, kind=AxisType.SIMD)
-  values: dict[UOp, State] = {}
-  for middle in range(half, turn.size, 2 * half):
-    values[middle - half + item] = _at(prefix, middle - half + item)
-    values[middle + item] = turn.join(_at(prefix, UOp.const(middle - 1)), _at(prefix, middle + item), UOp.const(True))
-  return _held(turn, item, values)
+def _upper_half(turn:Turn, prefix:State) -> State:
+  """The last level of a turn of 8. It computes nothing on the lower half, which the compiler would fill with any bits: a denormal is slow."""
+  assert turn.size == 2 * NARROWEST
+  item, = turn.k.loops(NARROWEST, kind=AxisType.SIMD)
+  upper = turn.join(_at(prefix, UOp.const(NARROWEST - 1)), _at(prefix, NARROWEST + item), UOp.const(True))
+  return _held(turn, item, {item: _at(prefix, item), NARROWEST + item: upper})
 
 def _at(registers:State, index:UOp) -> State: return {i: r.index(index) for i,r in registers.items()}
 

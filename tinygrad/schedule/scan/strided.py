@@ -10,13 +10,13 @@ class StridedTiling:
   """Stands for a Tiling, with one loop over the whole tile. Its last row is repeated to fill the registers."""
   def __init__(self, of:Tiling, axis:int):
     self.lanes, self.launch, self.corner, self.owned = of.lanes, of.launch, of.corner, of.owned
-    self.shape, self.inner = of.tile, prod(of.tile[axis+1:])
+    self.real_tile, self.inner = of.tile, prod(of.tile[axis+1:])
     self.tile = (SIMD_LANES * self.inner,)
 
   def each_lane(self, k:Builder, *after:UOp) -> Lane:
     cell, = k.loops(*self.tile, kind=AxisType.SIMD)
-    number = (cell // self.inner).minimum(prod(self.shape) // self.inner - 1) * self.inner + cell % self.inner
-    within = [number // prod(self.shape[d+1:]) % size for d,size in enumerate(self.shape)]
+    number = (cell // self.inner).minimum(prod(self.real_tile) // self.inner - 1) * self.inner + cell % self.inner
+    within = [number // prod(self.real_tile[d+1:]) % size for d,size in enumerate(self.real_tile)]
     return Lane((cell,), tuple(map(UOp.add, self.corner, within)), after)
 
 def through_arrays(k:Builder, lane:Lane, stores:list[UOp]) -> UOp:

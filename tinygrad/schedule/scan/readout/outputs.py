@@ -61,7 +61,7 @@ class Reduction:
   def _fold_in_pairs(self, lanes:UOp, width:int, live:UOp) -> list[Statement]:
     """Joins neighbours, of all cells in one loop, until the `width` lanes of a cell are one. Cell by cell, that would be scalar code."""
     if width % 2:
-      first = Array(lanes, self.cells).at().src[1] * width
+      first = Array(lanes, self.cells).offset() * width
       return [self._store(functools.reduce(self._combine, [lanes.index(first + i) for i in range(width)]), live)]
     half = self.tile.array((), lanes.dtype, slots=lanes.max_numel() // 2).buffer
     pair, = self.tile.k.loops(half.max_numel(), kind=AxisType.SIMD)

@@ -103,7 +103,9 @@ def _gpu_plan(p:Problem, vector:int, wanted:list[int], ren:Renderer) -> ReadoutP
   # a reduce along the vector axis passes through local memory
   shared = sum(r.itemsize for r in p.reduces if vector in r.axes)
   # and so do checkpoints that are transposed
-  if p.job.saves and p.job.replay_vector != vector: shared += sum(x.element_size() for x in p.scan.src)
+  if p.job.saves and p.job.replay_vector != vector:
+    shared += sum(x.element_size() for x in p.scan.src)
+    wanted = wanted + [d for d in p.sizes if d == p.job.replay_vector and d not in wanted]
   if shared: cells = min(cells, ren.shared_max // (shared * width))
   tile = _fill({}, p.sizes, wanted, cells)
   items, length = prod(p.sizes.values()) // prod(tile.values()), p.scan.src[0].max_shape[p.axis]

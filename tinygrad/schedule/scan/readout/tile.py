@@ -23,10 +23,12 @@ class Array(NamedTuple):
   buffer: UOp
   cells: tuple[UOp, ...]
 
-  def at(self, slot:sint=0) -> UOp:
+  def offset(self, slot:sint=0) -> UOp:
     index = UOp.const(0) + slot
     for c in self.cells: index = index * c.src[0] + c
-    return self.buffer.index(index)
+    return index
+
+  def at(self, slot:sint=0) -> UOp: return self.buffer.index(self.offset(slot))
 
 class Tile:
   """
