@@ -126,6 +126,15 @@ VARIABLE_BOUND = (
     if any(expr in r.backward_slice for r in uop.ranges): continue"""),
 )
 
+EMULATED_AFTER = (
+  Edit("codegen/decomp/dtype.py", "", "Tuple f2f_load UPat", "before", """
+    # an AFTER stands for its buffer, so it is not a value to convert
+    (UPat(Ops.AFTER, dtypes.floats, name="x"), lambda ctx,x:
+     graph_rewrite(x.src[0], pm_float_decomp, ctx=ctx, bottom_up=True).after(*x.src[1:]) if x.dtype == ctx[0] else None),"""),
+  # these have no infinity. a large number saturates to their lowest, where -inf would be NaN
+  Edit("uop/ops.py", "identity_element", "Attribute dt min", "swap", "-1e9 if dt in (dtypes.fp8e4m3, *dtypes.fp8_fnuz) else dt.min"),
+)
+
 EXP2 = (
   Edit("codegen/decomp/transcendental.py", "", "ImportFrom polyN", "after", "from tinygrad.codegen.decomp.exp2 import exp2_float32"),
   Edit("codegen/decomp/transcendental.py", "xexp2", "Assert", "after", "if d.dtype == dtypes.float32: return exp2_float32(d)"),
@@ -221,6 +230,7 @@ EDITS = {
   "schedule-settings": SCHEDULE_SETTINGS,
   "stack-probes": STACK_PROBES,
   "variable-bound": VARIABLE_BOUND,
+  "emulated-after": EMULATED_AFTER,
   "exp2": EXP2,
   "broadcast": BROADCAST,
   "slices": SLICES,

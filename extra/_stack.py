@@ -86,6 +86,11 @@ STACK = [
 
     Under the valid 1 < n, a Variable n of at most 2 became a constant inside
     its RANGE. The kernel then had a loop with no end, and did not compile.""", tests=_unit("variable_bound"), alone=True),
+  Patch("emulated-after", """let a kernel keep an emulated float in a register
+
+    The AFTER of such a register was cast like a value, so a long max of fp8
+    failed verification. The max also has to start from a finite value where
+    the type has no infinity.""", tests=_unit("emulated_after"), alone=True),
   Patch("exp2", """halve the ops of the float32 exp2
 
     Gates are exponentials, and exp2 was most of a Mamba step on a CPU. Results

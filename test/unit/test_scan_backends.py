@@ -44,6 +44,12 @@ def test_readout_and_replay(n, width, size): compare(mamba, *mamba_inputs(n, wid
 def test_a_leaf_of_its_own_size_is_replayed():
   def program(scan, a, k, v): return scan((a, k * v), lambda l, r: (l[0] * r[0], l[1] + l[0] * r[1]))[1].sum(1)
   compare(program, gates(19, 1, 1), uniform(19, 3, 1), uniform(19, 1, 4))
+@pytest.mark.skipif(bool(getenv("TYPED")), reason="stock cannot convert these dtypes under TYPED=1")
+@pytest.mark.parametrize("dtype", ["fp8e4m3", "bfloat16", "half"])
+def test_readout_of_narrow_floats(dtype):
+  x = np.float32(np.arange(2 * 40 * 16).reshape(2, 40, 16) % 7)
+  y = (t := Tensor(x).cast(dtype).realize()).unsqueeze(-1).minimum(t.unsqueeze(-2)).cummax(1)[0].max(-1).realize()
+  np.testing.assert_array_equal(y.float().numpy(), np.maximum.accumulate(x, 1))
 def test_masked_select(): compare(lambda _, x: x.masked_select(x > 0), uniform(300))
 
 large = pytest.mark.skipif(not has_local() or Device.DEFAULT == "PYTHON", reason="needs a fast device with local memory")
