@@ -131,8 +131,10 @@ EMULATED_AFTER = (
     # an AFTER stands for its buffer, so it is not a value to convert
     (UPat(Ops.AFTER, dtypes.floats, name="x"), lambda ctx,x:
      graph_rewrite(x.src[0], pm_float_decomp, ctx=ctx, bottom_up=True).after(*x.src[1:]) if x.dtype == ctx[0] else None),"""),
-  # these have no infinity. a large number saturates to their lowest, where -inf would be NaN
-  Edit("uop/ops.py", "identity_element", "Attribute dt min", "swap", "-1e9 if dt in (dtypes.fp8e4m3, *dtypes.fp8_fnuz) else dt.min"),
+  Edit("uop/ops.py", "identity_element", "", "before", """
+    # these have no infinity. a large number saturates to their lowest, where -inf would be NaN
+    def _lowest(dt:DType) -> PyConst: return -1e9 if dt in (dtypes.fp8e4m3, *dtypes.fp8_fnuz) else dt.min"""),
+  Edit("uop/ops.py", "identity_element", "Attribute dt min", "swap", "_lowest(dt)"),
 )
 
 EXP2 = (
