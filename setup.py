@@ -10,8 +10,9 @@ except vendor["_VendorError"] as e: sys.exit(f"error: {e}")
 shutil.rmtree(root / "build" / "lib", ignore_errors=True)
 
 setup(
-  packages=find_namespace_packages(include=["tinygrad", "tinygrad.*"], exclude=["*.__pycache__"]),
-  package_dir={"": "."},  # without it, an editable install breaks in a clone that is itself named tinygrad
+  packages=find_namespace_packages(include=["tinygrad", "tinygrad.*"], exclude=["*.__pycache__"]) + ["scan_recipes"],
+  # without the first, an editable install breaks in a clone that is itself named tinygrad
+  package_dir={"tinygrad": "tinygrad", "scan_recipes": "extra/recipes"},
   package_data={"": ["*"], "tinygrad.viz": ["assets/**/*"]},
   exclude_package_data={"": [".gitignore"]},
 )

@@ -143,9 +143,31 @@ EXP2 = (
 )
 
 BROADCAST = (
-  Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src)"),
+  Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src, self.arg)"),
   Edit("schedule/multi.py", "", "ImportFrom handle_allreduce", "after", "from tinygrad.schedule.multi_scan import scan_multi"),
   Edit("schedule/multi.py", "multi_pm", "Tuple stack_multi", "after", '(UPat(GroupOp.Scan, name="root"), scan_multi),'),
+)
+
+SEQUENTIAL = (
+  Edit("mixin/op.py", "", "ImportFrom ScanMixin", "after", "from tinygrad.mixin.recurrence import RecurrenceMixin"),
+  Edit("mixin/op.py", "OpMixin", "Name ScanMixin", "append", ", RecurrenceMixin"),
+  Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.recurrence_gradient import recurrence_gradient"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple pointwise_gradient", "before", '(UPat(Ops.SCAN, name="node"), recurrence_gradient),'),
+)
+
+BATCH_AXES = (
+  Edit("schedule/multi.py", "", "ImportFrom scan_multi", "after", "from tinygrad.schedule.multi_recurrence import recurrence_multi"),
+  Edit("schedule/multi.py", "multi_pm", "Tuple scan_multi", "before", '(UPat(Ops.SCAN, name="node"), recurrence_multi),'),
+)
+
+STEP_SIMD = (
+  Edit("uop/ops.py", "AxisType", "Assign SIMD", "after", "SCALAR = auto()  # a LOOP that it should not: it would use gathers, which are slower"),
+  Edit("uop/ops.py", "", "Assign axis_letters SIMD", "after",
+       'axis_letters[AxisType.SCALAR], axis_colors[AxisType.SCALAR], axis_to_pos[AxisType.SCALAR] = "C", "WHITE", -1'),
+  Edit("renderer/cstyle.py", "", "alias axis_letters", "append", ", AxisType"),
+  Edit("renderer/cstyle.py", "ClangRenderer.string_rewrite", "Tuple simd_pragma", "after", """
+    (UPat(Ops.RANGE, name="x"), lambda ctx,x:
+     "#pragma clang loop vectorize(disable)\\n" + base_rewrite.rewrite(x, ctx) if x.arg[-1] is AxisType.SCALAR else None),"""),
 )
 
 SLICES = (
@@ -235,11 +257,14 @@ EDITS = {
   "emulated-after": EMULATED_AFTER,
   "exp2": EXP2,
   "broadcast": BROADCAST,
-  "slices": SLICES,
   "simd": SIMD,
   "readout": READOUT,
   "step-views": STEP_VIEWS,
   "replay": REPLAY,
+  "sequential": SEQUENTIAL,
+  "batch-axes": BATCH_AXES,
+  "step-simd": STEP_SIMD,
+  "slices": SLICES,
   "cumulative": CUMULATIVE,
   "compact": COMPACT,
 }

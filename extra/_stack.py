@@ -26,6 +26,7 @@ class Patch(NamedTuple):
 def _unit(*names:str) -> tuple[str, ...]: return tuple(f"test/unit/test_{name}.py" for name in names)
 def _scheduler(*names:str) -> tuple[str, ...]: return tuple(f"schedule/scan/{name}.py" for name in names)
 def _readout(*names:str) -> tuple[str, ...]: return _scheduler(*[f"readout/{name}" for name in names])
+def _recurrence(*names:str) -> tuple[str, ...]: return _scheduler(*[f"recurrence/{name}" for name in names])
 
 STACK = [
   Patch("tree", """add Tensor.associative_scan
@@ -129,11 +130,6 @@ STACK = [
   Patch("placement", """run a deviceless scan on the device that uses it
 
     It went to the tree, which has nowhere to store its levels.""", _scheduler("placement"), _unit("scan_placement")),
-  Patch("slices", """loop over small matrices on a CPU
-
-    A body that is not pointwise runs as one serial kernel if a step fits in the
-    cache. The scheduler picks that or the tree, for the gradient too.""",
-        ("mixin/scan_slices.py", *_scheduler("batch", "slices")), _unit("scan_slices")),
   Patch("sharded", """scan along a sharded axis
 
     Each device scans its part, and only the totals of the parts are copied.""", ("mixin/scan_sharded.py",), value_tests=_unit("scan_sharded")),
@@ -177,6 +173,38 @@ STACK = [
 
     These kernels nest loops deeply enough for CPU:X86 to mix up their labels,
     which this mends.""", _readout("replay", "heads"), value_tests=_unit("scan_replay")),
+  Patch("sequential", """add Tensor.scan
+
+    A step that is not associative is traced once and scheduled once, and its
+    kernels are called for each step, so compile time does not grow with the
+    length. Its gradient is the same node the other way, which sums the
+    gradients of what the step captures.""",
+        ("uop/recurrence.py", "mixin/recurrence.py", "mixin/recurrence_trace.py", "mixin/recurrence_gradient.py", *_scheduler("batched"),
+         *_recurrence("__init__", "prepare", "repeat")), ("test/recurrence_helpers.py",), _unit("recurrence")),
+  Patch("batch-axes", """find the batch axes of a scan's step
+
+    No op mixes along such an axis, so a device that holds a shard of it runs
+    its own lanes, and only the gradients of weights are reduced.""",
+        ("uop/recurrence_lanes.py", "schedule/multi_recurrence.py"), value_tests=_unit("recurrence_sharded")),
+  Patch("step-kernel", """run all steps of Tensor.scan in one kernel
+
+    Tiles of lanes go to threads, work items or workgroups. The carry and the
+    step's values stay in arrays, and a lookup by a tensor is a load.""",
+        _recurrence("plan", "tiles", "held", "program", "kernel", "epilogues"), _unit("recurrence_kernels")),
+  Patch("step-simd", """vectorize the statements of a step
+
+    A matmul keeps a block of its results in registers. Small matrices are
+    vectorized across their lanes.""", _recurrence("vector"), ("test/recurrence_plans.py",), _unit("recurrence_plans")),
+  Patch("stretches", """recompute a large carry in the gradient of Tensor.scan
+
+    The scan becomes one over stretches of steps, whose gradient runs each
+    stretch again.""", ("mixin/recurrence_stretches.py",), value_tests=_unit("recurrence_stretches")),
+  Patch("slices", """run an associative scan of matrices as a recurrence
+
+    A body that is not pointwise took the tree, which does twice the work in
+    3*log2(n) kernels. The scheduler now picks a loop, loops over chunks or the
+    tree, for the gradient too.""",
+        ("mixin/scan_slices.py", *_scheduler("batch"), *_recurrence("associative")), _unit("scan_slices")),
   Patch("cumulative", """route every cumulative op, and ONNX's CumSum, through associative_scan
 
     cummax, cummin and logcumsumexp go from quadratic time to linear, and are

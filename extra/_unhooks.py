@@ -7,10 +7,33 @@ PASS, KERNELS, BUILDER, LOOP, PLAN, CHUNKS = (f"schedule/scan/{name}.py" for nam
 TILES, LANES, TURN = (f"schedule/scan/{name}.py" for name in ("tiles", "lanes", "turn"))
 READOUT, JOB, JOBS, ORDER, PROBLEM, READOUT_PLAN, READOUT_KERNEL = (
   f"schedule/scan/readout/{name}.py" for name in ("__init__", "job", "jobs", "order", "problem", "plan", "kernel"))
+RECURRENCE, STEP_KERNEL = (f"schedule/scan/recurrence/{name}.py" for name in ("__init__", "kernel"))
 TRACE = "mixin/scan_trace.py"
 NO_PROMISE = Edit(BUILDER, "Builder.call", "Assign KernelInfo", "replace", 'info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=False)')
 
 UNHOOKS = {
+  "slices": (
+    _remove(TRACE, "traced_scan", "If can_batch"),
+  ),
+  "stretches": (
+    _remove("mixin/recurrence_gradient.py", "_backward", "If in_stretches"),
+  ),
+  "step-simd": (
+    _remove(STEP_KERNEL, "_Kernel.__init__", "Assign Vectorizer"),
+    _remove(STEP_KERNEL, "_Kernel._assign", "If vectorizer"),
+    _remove(STEP_KERNEL, "_Kernel.call", "Assign prologue"),
+  ),
+  "step-kernel": (
+    _remove(RECURRENCE, "lower_recurrence", "For one_kernel"),
+    _remove(RECURRENCE, "_Destination.given", ""),
+  ),
+  "batch-axes": (
+    Edit("uop/recurrence.py", "RecurrenceInfo.shard_axis", "", "body", "return None"),
+  ),
+  "sequential": (
+    _remove(PASS, "lower_scans", "Assign blank_unused_sources"),
+    _remove(PASS, "lower_scans", "If lower_recurrence"),
+  ),
   "replay": (
     Edit(READOUT, "fuse_readouts", "NamedExpr unsliced pm_unslice", "swap", "sink"),
     Edit(READOUT, "fuse_readouts", "Attribute unsliced substitute", "swap", "sink.substitute"),
@@ -79,18 +102,6 @@ UNHOOKS = {
   ),
   "sharded": (
     _remove("mixin/scan_graph.py", "scan", "If scan_across_devices"),
-  ),
-  "slices": (
-    _remove(TRACE, "traced_scan", "If can_batch"),
-    _remove("mixin/scan_gradient.py", "times", "If pointwise"),
-    _remove(KERNELS, "_calls", "If slice_kernel"),
-    _remove(KERNELS, "Kernels._lower", "If associative"),
-    _remove(BUILDER, "Builder.__init__", "AnnAssign held"),
-    _remove("schedule/scan/reader.py", "Reader._at", "Assign held"),
-    _remove("schedule/scan/reader.py", "Reader._at", "If REG"),
-    Edit(PLAN, "unrolls", "BoolOp pointwise", "swap", "not isinstance(n, int)"),
-    Edit("uop/scan.py", "ScanInfo.shard_axis", "BoolOp pointwise", "swap", "x.axis not in (None, self.axis)"),
-    _remove("uop/scan.py", "ScanInfo", "AnnAssign associative"),
   ),
   "placement": (
     _remove(PASS, "lower_scans", "Assign place_scans"),

@@ -49,6 +49,7 @@ class PointwiseCases:
     x = Tensor([1., 2, 3, 4]).realize()
     y = Tensor.associative_scan((Tensor([True, False, True, False]), x), segmented)[1]
     same(y.gradient(x, gradient=Tensor([1, 1, 1, inf]))[0], [2, 1, inf, inf])
+    same(y, [1, 3, 3, 7])
 
 class SliceCases:
   def test_matrix_product(self): compare(lambda scan, x: scan(x, matmul), rotations(5, 3))

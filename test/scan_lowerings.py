@@ -4,8 +4,9 @@ from unittest import mock
 from tinygrad import Context
 from tinygrad.helpers import all_int
 from tinygrad.mixin import scan_trace
-from tinygrad.schedule.scan import batch, chunks, inline, kernels, loop, plan as plans, readout
+from tinygrad.schedule.scan import batch, chunks, inline, loop, plan as plans, readout, recurrence
 from tinygrad.schedule.scan.plan import Plan
+from tinygrad.schedule.scan.recurrence.associative import Lowering
 from tinygrad.uop.ops import Ops
 from test.scan_helpers import has_local
 
@@ -21,11 +22,13 @@ PLANS = {
   "workgroup": Plan(block=8, turn=4, group=1),
   "chunked workgroup": Plan(chunk=8, block=8, turn=4, workers=6, group=3),
 }
-FIXED_LENGTH = ("unrolled", "simd", "chunked simd", "strided", "chunked strided")  # these take no Variable length
+# of a scan, and of its gradient
+OF_SLICES = {"slices": (Lowering.LOOP,) * 2, "chunked slices": (Lowering.CHUNKS, Lowering.LOOP), "batched": (Lowering.TREE,) * 2}
+FIXED_LENGTH = ("unrolled", "simd", "chunked simd", "strided", "chunked strided", "chunked slices")  # these take no Variable length
 
 def lowerings(body="pointwise"):
   """Those that take a body that is a "lone" add or mul, any "pointwise" one, or one on "slices"."""
-  general = ["batched", "tree"] if has_local() else ["slices", "batched", "tree"]
+  general = ["slices", "chunked slices", "batched", "tree"]
   if body == "slices": return general
   on_cpu = ["tiled", "simd", "chunked simd", "strided", "chunked strided"]
   loops = ["loop", "chunked", *(["workgroup", "chunked workgroup"] if has_local() else on_cpu)]
@@ -50,7 +53,7 @@ BUILDERS = {
   "workgroup": (loop, "workgroup_turn"), "chunked workgroup": (chunks, "_totals_kernel"),
   "simd": (loop, "simd_turn"), "chunked simd": (chunks, "_totals_kernel"),
   "strided": (loop, "through_arrays"), "chunked strided": (chunks, "_totals_kernel"),
-  "slices": (kernels, "slice_kernel"), "batched": (batch, "batched_tree"), "tree": (scan_trace, "tree"),
+  "slices": (recurrence, "one_kernel"), "chunked slices": (batch, "chunk_length"), "batched": (batch, "tree"), "tree": (scan_trace, "tree"),
 }
 
 @contextlib.contextmanager
@@ -63,8 +66,8 @@ def forced(lowering):
     patch(plans, "unrolls", lambda scan, *_: lowering == "unrolled" and scan.arg.body.pointwise and all_int(scan.src[0].shape))
     patch(readout, "reads_out", lambda scan, is_compared: False)
     if lowering in PLANS: patch(plans, "choose", lambda scan, ren, _: fitted(PLANS[lowering], scan, ren))
-    if lowering in ("slices", "batched", "tree"): patch(scan_trace, "is_pointwise", lambda _: False)
-    if lowering == "batched": patch(plans, "loops_slices", lambda *_: False)
+    if lowering in lowerings("slices"): patch(scan_trace, "is_pointwise", lambda _: False)
+    if lowering in OF_SLICES: patch(batch, "choose", lambda _, __, for_gradient: OF_SLICES[lowering][for_gradient])
     if lowering == "tree": patch(scan_trace, "can_batch", lambda *_: False)
     builder = patch(*BUILDERS[lowering], getattr(*BUILDERS[lowering]))
     yield

@@ -15,8 +15,11 @@ _SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [
          Case("cumsum", (2**25,)), Case("cumsum", (8192, 4096), 1), Case("cumsum", (8192, 4096))]
 _READOUTS = [*[Case("mamba", (1, 1024, 1536, 16), grad=grad) for grad in (False, True)],
              *[Case(kind, (2, 8, 1024, 64), grad=grad) for kind in ("gla", "mamba2") for grad in (False, True)], Case("mlstm", (2, 4, 512, 64))]
-_RECIPES = [Case("mingru", (8, 1024, 512)), Case("lru", (8, 1024, 256)), Case("kalman", (4096, 4)), Case("hmm", (4096, 8)),
-            Case("gae", (2048, 1024)), Case("segment_sum", (2**22,))]
+_RECIPES = [Case("mingru", (8, 1024, 512)), Case("lru", (8, 1024, 256)), Case("gae", (2048, 1024)), Case("segment_sum", (2**22,))]
+_RECURRENCES = [Case("matmul", (512, 256, 8, 8), 1), Case("matmul", (2**16, 2, 2)), Case("hmm", (4096, 8)),
+                Case("hmm", (32, 256, 8)), Case("hmm", (32, 4096, 8)), Case("crf", (8, 128, 9), grad=True), Case("kalman", (4096, 4)),
+                Case("kalman", (64, 512, 4)), *[Case("gru", (16, 128, 64), grad=grad) for grad in (False, True)],
+                *[Case("delta", (1, 16, 256, 128), grad=grad) for grad in (False, True)]]
 _COMPACTION = [Case(kind, (10**6,)) for kind in ("masked_select", "masked_select size", "nonzero", "nonzero size")]
 
 def _table(title:str, header:Iterable[str], rows:Iterable[Iterable[object]]) -> None:
@@ -43,7 +46,8 @@ def _versus_peers(title:str, cases:list[Case], args:argparse.Namespace) -> dict[
 def _core(args:argparse.Namespace) -> None: _versus_peers("Scans", _CORE, args)
 def _awkward(args:argparse.Namespace) -> None: _versus_peers("Awkward shapes", _AWKWARD, args)
 def _sums(args:argparse.Namespace) -> None: _versus_peers("Sums of other shapes, and beyond the cache", _SUMS, args)
-def _tree(args:argparse.Namespace) -> None: _versus_peers("Matrices too large to loop", [Case("matmul", (256, 64, 64))], args)
+def _recurrences(args:argparse.Namespace) -> None: _versus_peers("Matrices and sequential scans", _RECURRENCES, args)
+def _tree(args:argparse.Namespace) -> None: _versus_peers("Large matrices", [Case("matmul", (256, 64, 64))], args)
 def _compaction(args:argparse.Namespace) -> None: _versus_peers("Stream compaction", _COMPACTION, args)
 def _recipes(args:argparse.Namespace) -> None: _versus_peers("Recipes", _RECIPES, args)
 
@@ -146,8 +150,8 @@ def _beyond_memory(args:argparse.Namespace) -> None:
   _table("Gated linear attention with gradients, checked at both ends", ["Shape", "States, GB", "Machine, GB", "Peak, GB", "Seconds"],
          [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
 
-_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _tree, _recipes, _compaction, _eager, _scaling, _memory,
-                                                    _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
+_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _tree, _recipes, _compaction, _eager, _scaling,
+                                                    _memory, _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")

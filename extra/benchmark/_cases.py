@@ -38,11 +38,17 @@ def inputs(case:Case) -> list[np.ndarray]:
     case "lru": arrays = [uniform(low=-1), uniform(low=-1), uniform(shape[2:], .5, .7), uniform(shape[2:], .5, .7)]
     case "gae": arrays = [uniform(), uniform((shape[0] + 1, *shape[1:])), uniform() < .01]
     case "segment_sum": arrays = [uniform(), np.sort(rng.integers(0, shape[0] // 16, shape[0], np.int32))]
-    case "hmm": arrays = [distribution(shape[1]), distribution(shape[1], shape[1]), distribution(*shape) + np.float32(np.log(shape[1]))]
+    case "hmm" | "crf":
+      arrays = [distribution(n := shape[-1]), distribution(n, n), distribution(*shape) + np.float32(np.log(n))]
+      if case.kind == "crf": arrays.append(rng.integers(0, n, shape[:-1], np.int32))
+    case "gru": arrays = [uniform(low=-1), *[uniform((3 * shape[2], *more), -.125, .125) for more in (shape[2:], shape[2:], (), ())]]
+    case "delta":
+      q, k, v = (uniform(low=-1) for _ in "qkv")
+      arrays = [q, k / np.linalg.norm(k, axis=-1, keepdims=True), v, uniform((*shape[:3], 1), -.1, 0), uniform((*shape[:3], 1))]
     case "kalman":
       motion, noise = np.kron([[1, .1], [0, 1]], np.eye(2)), np.kron([[1e-3 / 3, 5e-3], [5e-3, .1]], np.eye(2))
-      arrays = [np.float32(a) for a in (uniform((shape[0], 2), -1).cumsum(0), motion, noise, np.eye(2, 4), np.eye(2) / 4, np.zeros(4), np.eye(4))]
+      arrays = [np.float32(a) for a in (uniform((*shape[:-1], 2), -1).cumsum(-2), motion, noise, np.eye(2, 4), np.eye(2) / 4, np.zeros(4), np.eye(4))]
     case _: raise ValueError(f"unknown kind {case.kind!r}")
-  return arrays + [uniform(arrays[0].shape)] * case.grad
+  return arrays + [uniform(shape[:1] if case.kind == "crf" else arrays[0].shape)] * case.grad
 
 def affine(left:tuple, right:tuple) -> tuple: return left[0] * right[0], right[0] * left[1] + right[1]

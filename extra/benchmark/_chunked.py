@@ -28,3 +28,17 @@ def mlstm(q:Any, k:Any, v:Any, log_input:Any, log_forget:Any) -> Any:
   states = _states_before(whole.exp(), (k * (whole - total).exp()).mT @ v)
   y = ((q @ k.mT * within) @ v + total.exp() * (q @ states)).flatten(2, 3)
   return y[..., :-1] / torch.maximum(y[..., -1:].abs(), (-peak).exp())
+
+def gated_delta_rule(*xs:Any) -> Any:
+  q, k, v, log_gate, beta = _chunks(*xs)
+  total = log_gate.cumsum(3)
+  within, whole = (total - total.mT).tril().exp().tril(), total[:, :, :, -1:]
+  # what a step writes depends on what the chunk's earlier steps wrote, which is a triangular system, and linearly on the state before it
+  solved = torch.linalg.solve_triangular((beta * k) @ k.mT * within, beta * torch.cat([v, total.exp() * k], -1), upper=False, unitriangular=True)
+  parts = *solved.split([v.shape[-1], k.shape[-1]], -1), q @ k.mT * within, q * total.exp(), k * (whole - total).exp(), whole.exp()
+  S, ys = q.new_zeros(*k.shape[:2], k.shape[-1], v.shape[-1]), []
+  for own, recall, attention, query, key, decay in zip(*[x.unbind(2) for x in parts]):
+    written = own - recall @ S
+    ys.append(query @ S + attention @ written)
+    S = decay * S + key.mT @ written
+  return torch.cat(ys, 2)

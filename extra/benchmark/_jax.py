@@ -45,6 +45,26 @@ def _classic_kalman(y:Any, F:Any, Q:Any, H:Any, R:Any, mean:Any, cov:Any) -> Any
     return (F @ mean, F @ ((cov + cov.T) / 2) @ F.T + Q), (mean, cov)
   return jax.lax.scan(step, (mean, cov), y)[1]
 
+def _crf(start:Any, transition:Any, emission:Any, tags:Any) -> Any:
+  def step(alpha:Any, e:Any) -> Any: return jax.nn.logsumexp(alpha[:, None] + transition, 0) + e, None
+  tagged = start[tags[0]] + transition[tags[:-1], tags[1:]].sum() + jnp.take_along_axis(emission, tags[:, None], 1).sum()
+  return jax.nn.logsumexp(jax.lax.scan(step, start + emission[0], emission[1:])[0]) - tagged
+
+def _gru(x:Any, weight_ih:Any, weight_hh:Any, bias_ih:Any, bias_hh:Any) -> Any:
+  def step(h:Any, seen:Any) -> Any:
+    seen, recalled = jnp.split(seen, 3, -1), jnp.split(h @ weight_hh.T + bias_hh, 3, -1)
+    new = jnp.tanh(seen[2] + jax.nn.sigmoid(seen[0] + recalled[0]) * recalled[2])
+    return (h := new + jax.nn.sigmoid(seen[1] + recalled[1]) * (h - new)), h
+  return jax.lax.scan(step, jnp.zeros((len(x), weight_hh.shape[1])), x.swapaxes(0, 1) @ weight_ih.T + bias_ih)[1].swapaxes(0, 1)
+
+def _delta_rule(q:Any, k:Any, v:Any, log_gate:Any, beta:Any) -> Any:
+  def step(S:Any, x:Any) -> Any:
+    q, k, v, gate, beta = x
+    S = gate[..., None] * S + k[..., None] * (beta * (v - gate * (k[..., None] * S).sum(-2)))[..., None, :]
+    return S, (q[..., None] * S).sum(-2)
+  steps = [jnp.moveaxis(x, 2, 0) for x in (q, k, v, jnp.exp(log_gate), beta)]
+  return jnp.moveaxis(jax.lax.scan(step, jnp.zeros((*k.shape[:2], k.shape[3], v.shape[3])), steps)[1], 0, 2)
+
 def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
   axis, reverse = case.axis, case.reverse
   if contender == "jax op": return {
@@ -60,19 +80,22 @@ def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
     "cummax": lambda x: scan(_first_max, (x, jax.lax.broadcasted_iota(jnp.int32, x.shape, axis)), False, axis, identity=(-jnp.inf, 0)),
     "logcumsumexp": lambda x: scan(jnp.logaddexp, x, False, axis, identity=-jnp.inf),
     "affine": lambda a, b: h(a, b, axis, reverse),
-    "matmul": lambda x: scan(jnp.matmul, x, reverse, identity=jnp.eye(x.shape[-1])),
+    "matmul": lambda x: scan(jnp.matmul, x, reverse, axis, identity=jnp.eye(x.shape[-1])),
     "mamba": lambda u, dt, A, B, C: (h(jnp.exp(dt[..., None] * A), (dt * u)[..., None] * B[:, :, None], 1) * C[:, :, None]).sum(-1),
     "mingru": lambda gate, x: h(jax.nn.sigmoid(-gate), jax.nn.sigmoid(gate) * jnp.where(x < 0, jax.nn.sigmoid(x), x + .5), 1),
     "lru": lru,
     "gae": lambda r, v, done: h(~done * GAMMA * LAMBDA, r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
   }
   if contender != "lax.scan": return programs
-  return programs | {"mamba": _fused_mamba, "gla": _fused_attention, "mamba2": _fused_attention, "hmm": _vector_hmm, "kalman": _classic_kalman}
+  def batched(program:Callable[..., Any], *axes:int|None) -> Callable[..., Any]: return jax.vmap(program, axes) if len(case.shape) > 2 else program
+  return programs | {"mamba": _fused_mamba, "gla": _fused_attention, "mamba2": _fused_attention, "gru": _gru, "delta": _delta_rule,
+                     "hmm": batched(_vector_hmm, None, None, 0), "crf": batched(_crf, None, None, 0, 0),
+                     "kalman": batched(_classic_kalman, 0, *[None] * 6)}
 
 def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
   if (program := _programs(case, contender).get(case.kind)) is None: return None
   def with_gradient(*xs:Any) -> Any:
     y, pull = jax.vjp(program, *xs[:-1])
-    return y, pull(xs[-1])
+    return y, [g for g, x in zip(pull(xs[-1]), xs) if x.dtype.kind == "f"]
   xs, call = jax.block_until_ready([jnp.asarray(a) for a in arrays]), jax.jit(with_gradient if case.grad else program)
   return lambda: jax.tree.leaves(jax.block_until_ready(call(*xs))), 1

@@ -14,12 +14,12 @@ def warm_up() -> None: Tensor.realize(Tensor.ones(3) + 1, Tensor.ones(5) * 2)  #
 def to_numpy(t:Tensor) -> np.ndarray: return t.numpy()
 
 def _program(case:Case) -> Callable[..., Any]:
-  from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, segmented
+  from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, segmented
   if case.kind == "cumsum" and case.reverse: return lambda x: x.associative_scan(Tensor.add, case.axis, True)
   if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
   programs: dict[str, Callable[..., Any]] = {
     "affine": lambda a, b: Tensor.associative_scan((a, b), affine, case.axis, case.reverse)[1],
-    "matmul": lambda x: x.associative_scan(Tensor.matmul, 0, case.reverse),
+    "matmul": lambda x: x.associative_scan(Tensor.matmul, case.axis, case.reverse),
     "pairwise": lambda x: (x[:, None] - x[None]).cumsum(-1).abs().sum(-1),
     "masked_select": Tensor.masked_select,
     "masked_select size": lambda x, mask: x.masked_select(mask, size=case.shape[0]),
@@ -34,6 +34,9 @@ def _program(case:Case) -> Callable[..., Any]:
     "gae": lambda rewards, values, dones: returns.gae(rewards, values, dones, GAMMA, LAMBDA),
     "segment_sum": lambda x, ids: segmented.segment_sum(x, ids, case.shape[0] // 16, check=False),
     "hmm": lambda *xs: hmm.forward_backward(*xs)[1],
+    "crf": hmm.crf_loss,
+    "gru": lambda x, *weights: rnn.gru(x, rnn.Weights(*weights))[0],
+    "delta": lambda *xs: linear_attention.gated_delta_rule(*xs)[0],
     "kalman": lambda y, *model: kalman.kalman_filter(kalman.Model(*model), y),
   }
   return programs[case.kind]

@@ -39,19 +39,40 @@ def _lru(x_re:Any, x_im:Any, decay_re:Any, decay_im:Any) -> Any:
   h = _affine(torch.complex(decay_re, decay_im).expand(x_re.shape), torch.complex(x_re, x_im), 1)
   return h.real, h.imag
 
+def _forward(start:Any, transition:Any, emission:Any) -> Any:
+  first = torch.cat([start + emission[..., :1, :], emission[..., 1:, :]], -2)
+  return _loop(lambda a, e: (a[..., None] + transition).logsumexp(-2) + e, None, [first], -2)
+
 def _hmm(start:Any, transition:Any, emission:Any) -> Any:
-  alpha = _loop(lambda a, e: (a[:, None] + transition).logsumexp(0) + e, None, [torch.cat([start + emission[:1], emission[1:]])])
-  beta = _loop(lambda b, e: (transition + e + b).logsumexp(1), None, [torch.cat([emission[1:], emission[:1] * 0])], reverse=True)
-  return (alpha + beta).softmax(1)
+  later = torch.cat([emission[..., 1:, :], emission[..., :1, :] * 0], -2)
+  beta = _loop(lambda b, e: (transition + (e + b)[..., None, :]).logsumexp(-1), None, [later], -2, reverse=True)
+  return (_forward(start, transition, emission) + beta).softmax(-1)
+
+def _crf(start:Any, transition:Any, emission:Any, tags:Any) -> Any:
+  tagged = start[tags[:, 0]] + transition[tags[:, :-1], tags[:, 1:]].sum(1) + emission.gather(2, tags[..., None]).sum((1, 2))
+  return _forward(start, transition, emission)[:, -1].logsumexp(-1) - tagged
 
 def _kalman(y:Any, F:Any, Q:Any, H:Any, R:Any, mean:Any, cov:Any) -> Any:
-  means, covs = [], []
-  for seen in y:
-    gain = torch.linalg.solve(H @ cov @ H.T + R, H @ cov).T
-    means.append(mean + gain @ (seen - H @ mean))
+  means, covs, cov = [], [], cov.expand(*y.shape[:-2], *cov.shape)
+  for seen in y.unbind(-2):
+    gain = torch.linalg.solve(H @ cov @ H.T + R, H @ cov).mT
+    means.append(mean + (gain @ (seen - mean @ H.T)[..., None])[..., 0])
     covs.append(cov - gain @ H @ cov)
-    mean, cov = F @ means[-1], F @ ((covs[-1] + covs[-1].T) / 2) @ F.T + Q
-  return torch.stack(means), torch.stack(covs)
+    mean, cov = means[-1] @ F.T, F @ ((covs[-1] + covs[-1].mT) / 2) @ F.T + Q
+  return torch.stack(means, -2), torch.stack(covs, -3)
+
+def _gru(x:Any, *weights:Any) -> Any:
+  """The op behind torch.nn.GRU."""
+  state = x.new_zeros(1, len(x), weights[1].shape[1])
+  return torch.gru(x, state, weights, has_biases=True, num_layers=1, dropout=0., train=x.requires_grad, bidirectional=False, batch_first=True)[0]
+
+def _delta_rule(q:Any, k:Any, v:Any, log_gate:Any, beta:Any) -> Any:
+  S, ys = q.new_zeros(*k.shape[:2], k.shape[3], v.shape[3]), []
+  for q_t, k_t, v_t, gate, rate in zip(*[x.unsqueeze(3).unbind(2) for x in (q, k, v, log_gate.exp(), beta)]):
+    S = gate * S
+    S = S + k_t.mT * (rate * (v_t - k_t @ S))
+    ys.append(q_t @ S)
+  return torch.cat(ys, 2)
 
 def _padded(x:Any, size:int) -> Any: return torch.cat([x, x.new_zeros(size - len(x), *x.shape[1:])])
 
@@ -61,7 +82,7 @@ def _program(case:Case) -> Callable[..., Any]:
   if case.kind == "pairwise": return lambda x: torch.stack([(row - x).cumsum(-1).abs().sum(-1) for row in x])
   programs: dict[str, Callable[..., Any]] = {
     "affine": lambda a, b: _affine(a, b, case.axis, case.reverse),
-    "matmul": lambda x: _loop(torch.matmul, None, [x], 0, case.reverse),
+    "matmul": lambda x: _loop(torch.matmul, None, [x], case.axis, case.reverse),
     "masked_select": torch.masked_select,
     "masked_select size": lambda x, mask: _padded(x.masked_select(mask), case.shape[0]),
     "nonzero": torch.nonzero,
@@ -75,11 +96,15 @@ def _program(case:Case) -> Callable[..., Any]:
     "gae": lambda r, v, done: _affine((~done * GAMMA * LAMBDA).to(r.dtype), r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
     "segment_sum": lambda x, ids: x.new_zeros(case.shape[0] // 16).scatter_add(0, ids, x),
     "hmm": _hmm,
+    "crf": _crf,
     "kalman": _kalman,
+    "gru": _gru,
+    "delta": _delta_rule,
   }
   return programs[case.kind]
 
-CHUNKED: dict[str, Callable[..., Any]] = {"gla": _chunked.gated_linear_attention, "mamba2": _chunked.gated_linear_attention, "mlstm": _chunked.mlstm}
+CHUNKED: dict[str, Callable[..., Any]] = {"gla": _chunked.gated_linear_attention, "mamba2": _chunked.gated_linear_attention,
+                                          "mlstm": _chunked.mlstm, "delta": _chunked.gated_delta_rule}
 
 def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
   if (program := CHUNKED.get(case.kind) if contender == "torch chunked" else _program(case)) is None: return None

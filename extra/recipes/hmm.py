@@ -1,43 +1,106 @@
 """
-Forward-backward and Viterbi for a hidden Markov model, which also serve a linear-chain CRF.
+Forward-backward and Viterbi for a hidden Markov model, and the loss of a linear-chain CRF.
 
 Everything is a log probability, and -inf marks what cannot happen: start is (states,), transition is (from, to), and emission is
-(length, states), the likelihood of each observation in each state.
+(..., length, states), the likelihood of each observation in each state. `lengths` (...) gives the steps that count in each sequence.
 """
 import math
-from tinygrad import Tensor
+from tinygrad import Tensor, dtypes
+
+def _peak(x:Tensor, axis:int=-1) -> Tensor:
+  """What to subtract from x to bring its maximum to zero."""
+  return ((peak := x.max(axis, keepdim=True).detach()) > -math.inf).where(peak, 0)
 
 def _logsumexp(x:Tensor, axis:int) -> Tensor:
   # Tensor.logsumexp is NaN where every term is -inf. the inner where keeps the gradient there at zero
-  peak = (peak := x.max(axis, keepdim=True).detach()).isfinite().where(peak, 0)
-  total = (x - peak).exp().sum(axis)
+  total = (x - (peak := _peak(x, axis))).exp().sum(axis)
   return (total == 0).where(-math.inf, (total == 0).where(1, total).log() + peak.squeeze(axis))
 
 def log_matmul(a:Tensor, b:Tensor) -> Tensor: return _logsumexp(a.unsqueeze(-1) + b.unsqueeze(-3), -2)
 def max_matmul(a:Tensor, b:Tensor) -> Tensor: return (a.unsqueeze(-1) + b.unsqueeze(-3)).max(-2)
 
-def _steps(start:Tensor, transition:Tensor, emission:Tensor) -> Tensor:
-  """steps[t, i, j] scores moving from i to j and seeing observation t there. Every row of the first holds the start."""
-  if emission.ndim != 2 or start.shape != emission.shape[1:] or transition.shape != start.shape * 2:
-    raise ValueError(f"expected shapes (k,), (k, k) and (length, k), got {start.shape}, {transition.shape} and {emission.shape}")
-  return (Tensor.arange(emission.shape[0]) == 0).reshape(-1, 1, 1).where(start, transition) + emission.unsqueeze(1)
+class _Chain:
+  """Checked inputs. Past the end of a sequence its emission is zero, whatever the padding holds."""
+  def __init__(self, start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None):
+    if emission.ndim < 2 or start.shape != emission.shape[-1:] or transition.shape != start.shape * 2:
+      raise ValueError(f"expected shapes (k,), (k, k) and (..., length, k), got {start.shape}, {transition.shape} and {emission.shape}")
+    *batch, length, states = emission.shape
+    if lengths is not None and (lengths.shape != tuple(batch) or not dtypes.is_int(lengths.dtype)):
+      raise ValueError(f"lengths must be integers of shape {tuple(batch)}, got {lengths.dtype} of shape {lengths.shape}")
+    dtype = (start + transition[0] + emission + 0.).dtype
+    self.axis, self.start, self.transition = len(batch), start.cast(dtype).expand(*batch, states), transition.cast(dtype)
+    steps, end = Tensor.arange(length).unsqueeze(-1), Tensor(length)
+    left = (end if lengths is None else lengths.minimum(end)[..., None, None]) - steps
+    self.live, self.is_last = (mask.expand(*batch, length, 1) for mask in (left > 0, left == 1))
+    self.emission = (emission if lengths is None else self.live.where(emission, 0)).cast(dtype)
 
-def forward_backward(start:Tensor, transition:Tensor, emission:Tensor) -> tuple[Tensor, Tensor]:
-  """The log likelihood of the observations, and the probability (length, states) of each state at each step."""
-  steps = _steps(start, transition, emission)
-  alpha = steps.associative_scan(log_matmul)[:, 0]
-  # beta[t] needs steps[t+1] @ steps[t+2] @ ..., but in a reverse scan the left operand holds the later steps, so the operands are swapped.
-  # starting from all zeros sums over the last state, and leaves beta in every column
-  beta = steps.associative_scan(lambda later, here: log_matmul(here, later), reverse=True, initial=0, exclusive=True)[..., 0]
-  return _logsumexp(alpha[-1], 0), (alpha + beta).softmax(-1)
+  def observe(self, prior:Tensor, emission:Tensor) -> tuple[Tensor, Tensor]:
+    """The scores of the states after an observation, less the shift that keeps them small enough for float32. And that shift."""
+    scores = prior + (emission - (seen := _peak(emission)))
+    return scores - (peak := _peak(scores)), seen + peak
 
-def viterbi(start:Tensor, transition:Tensor, emission:Tensor) -> tuple[Tensor, Tensor]:
-  """The log probability of the likeliest path, and that path (length,)."""
-  best, states = _steps(start, transition, emission).associative_scan(max_matmul)[:, 0], Tensor.arange(start.shape[0])
-  # back[t] maps the state at t+1 to the best state at t, and the last maps any state to the best end. backtracking composes these maps
-  back = (best[:-1].unsqueeze(-1) + transition).argmax(1).cat(best[-1].argmax().expand(1, start.shape[0]))
-  def compose(later:Tensor, here:Tensor) -> Tensor: return (later.unsqueeze(-1) == states).where(here.unsqueeze(-2), 0).sum(-1)
-  return best[-1].max(), back.associative_scan(compose, reverse=True)[:, 0]
+  def moves(self, scores:Tensor) -> Tensor: return scores.unsqueeze(-1) + self.transition
+
+  def total(self, shifts:Tensor) -> Tensor:
+    # cumsum makes up for its rounding, and sum does not
+    return self.live.where(shifts, 0).cumsum(-2)[..., -1, 0]
+
+def forward_backward(start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None=None) -> tuple[Tensor, Tensor]:
+  """The log likelihood (...) of each sequence, and the probability (..., length, states) of each state at each step. That is 0 past its end."""
+  chain = _Chain(start, transition, emission, lengths)
+
+  def forward(prior:Tensor, x:tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
+    emission, is_last = x
+    scores, shift = chain.observe(prior, emission)
+    prior = _logsumexp(chain.moves(scores), -2)
+    return prior, (scores, prior, shift + is_last.where(_logsumexp(is_last.where(scores, 0), -1).unsqueeze(-1), 0))
+  _, (scores, priors, shifts) = Tensor.scan((chain.emission, chain.is_last), forward, chain.start, chain.axis)
+
+  def backward(later:Tensor, x:tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    scores, prior, is_last, live = x
+    # the probability of each state given the next one. being at most 1, it needs no logs
+    came_from = (chain.moves(scores) - (prior > -math.inf).where(prior, 0).unsqueeze(-2)).exp()
+    weights = is_last.where(scores.exp(), (came_from * later.unsqueeze(-2)).sum(-1))
+    return weights, live.where(weights / live.where(weights.sum(-1, keepdim=True), 1), 0)
+  _, posterior = Tensor.scan((scores, priors, chain.is_last, chain.live), backward, chain.start.const_like(0), chain.axis, reverse=True)
+  return chain.total(shifts), posterior
+
+def viterbi(start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None=None) -> tuple[Tensor, Tensor]:
+  """The log probability (...) of the likeliest path, and that path (..., length). It is -1 past the end of its sequence."""
+  chain = _Chain(start, transition, emission, lengths)
+
+  def forward(prior:Tensor, x:tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    emission, is_last = x
+    scores, shift = chain.observe(prior, emission)
+    # for each next state, the best one to come from
+    best = is_last.where(scores.argmax(-1, keepdim=True), chain.moves(scores).argmax(-2))
+    return chain.moves(scores).max(-2), (best, shift + is_last.where(scores.max(-1, keepdim=True), 0))
+  _, (best, shifts) = Tensor.scan((chain.emission, chain.is_last), forward, chain.start, chain.axis)
+
+  def backward(later:Tensor, x:tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    best, live = x
+    state = best.gather(-1, later)
+    return state, live.where(state, -1).squeeze(-1)
+  _, path = Tensor.scan((best, chain.live), backward, chain.start[..., :1].const_like(0).int(), chain.axis, reverse=True)
+  return chain.total(shifts), path
+
+def crf_loss(start:Tensor, transition:Tensor, emission:Tensor, tags:Tensor, lengths:Tensor|None=None) -> Tensor:
+  """The negative log probability (...) of the `tags` (..., length). The scores need not be normalized. A tag out of range gives NaN."""
+  chain = _Chain(start, transition, emission, lengths)
+  if tags.shape != emission.shape[:-1] or not dtypes.is_int(tags.dtype):
+    raise ValueError(f"tags must be integers of shape {emission.shape[:-1]}, got {tags.dtype} of shape {tags.shape}")
+  states = Tensor.arange(start.shape[0])
+
+  def step(carry:tuple[Tensor, ...], x:tuple[Tensor, ...]) -> tuple[tuple[Tensor, ...], None]:
+    (prior, tagged_prior, loss), (emission, tag, is_last, live) = carry, x
+    scores, shift = chain.observe(prior, emission)
+    is_tag = tag == states
+    tagged = is_tag.where(tagged_prior + emission, 0).sum(-1, keepdim=True)
+    term = shift - tagged + is_last.where(_logsumexp(is_last.where(scores, 0), -1).unsqueeze(-1), 0)
+    loss = loss + live.where(term + ((tag < 0) | (tag >= len(states))).where(math.nan, 0), 0)
+    return (_logsumexp(chain.moves(scores), -2), is_tag.unsqueeze(-1).where(chain.transition, 0).sum(-2), loss), None
+  initial = chain.start, chain.start, chain.start[..., :1].const_like(0)
+  return Tensor.scan((chain.emission, tags.unsqueeze(-1), chain.is_last, chain.live), step, initial, chain.axis)[0][2].squeeze(-1)
 
 if __name__ == "__main__":
   rolls = [1, 4, 2, 3, 5, 1, 2, 4, 6, 6, 6, 3, 6, 6, 6, 6, 2, 1, 5, 3, 4, 2, 1, 3]

@@ -1,8 +1,5 @@
-"""
-A Kalman filter and an RTS smoother as scans, after Särkkä and García-Fernández's temporal parallelization of Bayesian smoothers.
-As a script, smooths the Nile's annual flow and draws it.
-"""
-import sys
+"""A Kalman filter, its log likelihood and an RTS smoother. As a script, smooths the Nile's annual flow and draws it."""
+import math, sys
 from typing import NamedTuple
 from tinygrad import Tensor, dtypes
 
@@ -14,14 +11,6 @@ class Model(NamedTuple):
   R: Tensor
   mean: Tensor
   cov: Tensor
-
-class _Span(NamedTuple):
-  """Given the state x before some steps, the state after them is N(A x + b, C), and their observations have information (eta, J) about x."""
-  A: Tensor
-  b: Tensor
-  C: Tensor
-  eta: Tensor
-  J: Tensor
 
 def _t(m:Tensor) -> Tensor: return m.transpose(-1, -2)
 def _apply(m:Tensor, v:Tensor) -> Tensor: return (m * v.unsqueeze(-2)).sum(-1)
@@ -37,33 +26,52 @@ def inverse(m:Tensor) -> Tensor:
     both = (row == k).where(pivot, both - both[..., k:k+1] * pivot)
   return both[..., n:]
 
-def _join(first:_Span, then:_Span) -> _Span:
-  shrink = inverse(Tensor.eye(int(first.A.shape[-1]), dtype=first.A.dtype) + first.C @ then.J)
-  forward, back = then.A @ shrink, _t(shrink @ first.A)
-  return _Span(forward @ first.A, _apply(forward, first.b + _apply(first.C, then.eta)) + then.b, forward @ first.C @ _t(then.A) + then.C,
-               _apply(back, then.eta - _apply(then.J, first.b)) + first.eta, back @ then.J @ first.A + first.J)
+def _observe(mean:Tensor, cov:Tensor, seen:Tensor) -> tuple[Tensor, Tensor, Tensor]:
+  """Conditions a normal distribution on its first components, one at a time, but for any that is NaN. Also returns their log density."""
+  count, is_seen = int(seen.shape[-1]), ~seen.isnan()
+  seen, density = is_seen.where(seen, 0), mean[..., :1].const_like(0)
+  for i in range(count):
+    counts, row = is_seen[..., i:i+1], cov[..., i, :]
+    variance, error = counts.where(row[..., i:i+1], 1), counts.where(seen[..., i:i+1] - mean[..., i:i+1], 0)
+    gain = counts.where(row / variance, 0)
+    mean, cov = mean + gain * error, cov - gain.unsqueeze(-1) * row.unsqueeze(-2)
+    density = density - counts.where((2 * math.pi * variance).log() + error * error / variance, 0) / 2
+  return mean[..., count:], cov[..., count:, count:], density.squeeze(-1)
+
+def _filter(model:Model, y:Tensor) -> tuple[Tensor, Tensor, Tensor]:
+  if y.ndim < 2 or y.shape[-1] != model.H.shape[0]: raise ValueError(f"y must have shape (..., length, {model.H.shape[0]}), got {y.shape}")
+  dtype = sum((part.sum() for part in model), y.sum() + 0.).dtype
+  F, Q, H, R, mean, cov = (part.cast(dtype) for part in model)
+  batch, size = y.shape[:-2], int(H.shape[1])
+  # maps a state to its observation and itself, which have a joint distribution
+  both, noise = H.cat(Tensor.eye(size, dtype=dtype)).contiguous(), R.pad((0, size, 0, size)).contiguous()
+
+  def step(prior:tuple[Tensor, Tensor], seen:Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
+    mean, cov, density = _observe(_apply(both, prior[0]), both @ prior[1] @ _t(both) + noise, seen)
+    cov = (cov + _t(cov)) / 2
+    return (_apply(F, mean), F @ cov @ _t(F) + Q), (mean, cov, density)
+  return y.cast(dtype).scan(step, (mean.expand(*batch, size), cov.expand(*batch, size, size)), len(batch))[1]
 
 def kalman_filter(model:Model, y:Tensor) -> tuple[Tensor, Tensor]:
-  """The mean (length, n) and covariance (length, n, n) of each state, given the observations `y` (length, m) up to it."""
-  F, Q, H, R, mean, cov = model
-  if y.ndim != 2 or y.shape[1] != H.shape[0]: raise ValueError(f"y must have shape (length, {H.shape[0]}), got {y.shape}")
-  # the first step has no earlier state: it starts from the prior
-  is_first = (Tensor.arange(y.shape[0]) == 0).reshape(-1, 1, 1)
-  F, Q, start = is_first.where(0, F), is_first.where(cov, Q), is_first[..., 0].where(mean, 0)
-  weight = _t(H) @ is_first.where(inverse(H @ cov @ _t(H) + R), inverse(H @ model.Q @ _t(H) + R))
-  gain, surprise = Q @ weight, y - _apply(H, start)
-  spans = _Span(F - gain @ H @ F, start + _apply(gain, surprise), Q - gain @ H @ Q, _apply(_t(F) @ weight, surprise), _t(F) @ weight @ H @ F)
-  filtered = Tensor.associative_scan(spans, _join)
-  return filtered.b, filtered.C
+  """
+  The mean (..., length, n) and covariance (..., length, n, n) of each state, given the observations `y` (..., length, m) up to it.
+  A NaN in `y` is a value that was not observed.
+  """
+  return _filter(model, y)[:2]
+
+def log_likelihood(model:Model, y:Tensor) -> Tensor:
+  """The log density (...) of the values in `y` that are not NaN."""
+  return _filter(model, y)[2].sum(-1)
 
 def rts_smoother(model:Model, means:Tensor, covs:Tensor) -> tuple[Tensor, Tensor]:
   """The mean and covariance of each state given all the observations, from the filter's results."""
   def join(later:tuple[Tensor, ...], here:tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     gain, mean, cov = here
     return gain @ later[0], _apply(gain, later[1]) + mean, gain @ later[2] @ _t(gain) + cov
-  is_last = (Tensor.arange(means.shape[0]) == means.shape[0] - 1).reshape(-1, 1, 1)
+  is_last = (Tensor.arange(means.shape[-2]) == means.shape[-2] - 1).reshape(-1, 1, 1)
   gain = is_last.where(0, covs @ _t(model.F) @ inverse(model.F @ covs @ _t(model.F) + model.Q))
-  _, means, covs = Tensor.associative_scan((gain, means - _apply(gain @ model.F, means), covs - gain @ model.F @ covs), join, reverse=True)
+  leaves = gain, means - _apply(gain @ model.F, means), covs - gain @ model.F @ covs
+  _, means, covs = Tensor.associative_scan(leaves, join, axis=means.ndim - 2, reverse=True)
   return means, covs
 
 def _plot_nile(path:str) -> None:

@@ -1,7 +1,10 @@
-"""Sequence models with a matrix state: gated linear attention, of which Mamba-2 and RetNet are cases, and the mLSTM."""
+"""Sequence models with a matrix state: gated linear attention, of which Mamba-2 and RetNet are cases, the gated delta rule and the mLSTM."""
 from typing import NamedTuple
 from tinygrad import Tensor
-from extra.recipes.mamba import affine
+
+Pair = tuple[Tensor, Tensor]
+
+def affine(left:Pair, right:Pair) -> Pair: return left[0] * right[0], right[0] * left[1] + right[1]
 
 def gated_linear_attention(q:Tensor, k:Tensor, v:Tensor, log_gate:Tensor, state:Tensor|None=None) -> tuple[Tensor, Tensor]:
   """
@@ -14,6 +17,23 @@ def gated_linear_attention(q:Tensor, k:Tensor, v:Tensor, log_gate:Tensor, state:
   leaves = gate[..., None], k[..., None] * v[..., None, :]
   _, S = Tensor.associative_scan(leaves, affine, axis=2, initial=None if state is None else (1, state))
   return (q[..., None] * S).sum(-2), S[:, :, -1].contiguous()
+
+def gated_delta_rule(q:Tensor, k:Tensor, v:Tensor, log_gate:Tensor, beta:Tensor, state:Tensor|None=None) -> tuple[Tensor, Tensor]:
+  """
+  Runs S = exp(log_gate)*S, S += outer(k, beta*(v - k @ S)) and y = q @ S from `state`, or from zero. Returns y and the last state.
+
+  The shapes are as above, with `log_gate` and `beta` (batch, heads, length, 1). The state stays bounded if no k is longer than 1.
+  """
+  def step(S:Tensor, x:tuple[Tensor, ...]) -> Pair:
+    q, k, v, gate, beta = x
+    error = v - gate * (k[..., None] * S).sum(-2)
+    S = gate[..., None] * S + k[..., None] * (beta * error)[..., None, :]
+    return S, (q[..., None] * S).sum(-2)
+  if any(x.shape != (*k.shape[:-1], 1) for x in (log_gate, beta)):
+    raise ValueError(f"log_gate and beta must have shape {(*k.shape[:-1], 1)}, got {log_gate.shape} and {beta.shape}")
+  if state is None: state = (k[:, :, :1, :, None] * v[:, :, :1, None]).sum(2).const_like(0)
+  state, y = Tensor.scan((q, k, v, log_gate.exp(), beta), step, state, axis=2)
+  return y, state
 
 class _Memory(NamedTuple):
   """What a span of steps adds to an mLSTM's state, divided by exp(peak) to keep it in range."""

@@ -19,6 +19,10 @@ def test_docstring(capsys):
   for code in examples(inspect.getdoc(Tensor.associative_scan)): exec(code, {"Tensor": Tensor})
   assert capsys.readouterr().out.splitlines() == ["[1 3 3 5]", "[5.   4.5  5.25]", "[[1 1]", " [1 2]]"]
 
+def test_docstring_of_scan(capsys):
+  for code in examples(inspect.getdoc(Tensor.scan)): exec(code, {"Tensor": Tensor})
+  assert capsys.readouterr().out.splitlines() == ["5.25 [8.  5.  4.5]", "[1.5 1.  1. ]"]
+
 @pytest.mark.parametrize("op", ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "masked_select", "nonzero"])
 def test_docstrings_of_the_rewired_ops(op, capsys):
   scope = {"Tensor": Tensor}

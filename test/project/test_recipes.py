@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from tinygrad import Tensor, TinyJit, nn
-from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, segmented
+from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, segmented
 from extra.recipes.associativity import check_associative
-from test.scan_helpers import add, affine, compare, gates, kernels, matmul, op_count, rotations, uniform
+from test.scan_helpers import add, affine, compare, gates, kernels, leaves, matmul, op_count, rotations, uniform
 from test.scan_lowerings import forced
 from test.scan_models import largest_buffer, with_gradients
 
@@ -67,6 +67,17 @@ class TestLinearAttention:
     xs = [Tensor.empty(2, 4, 512, 32) for _ in "qkvg"] + [Tensor.empty(2, 4, 32, 32)]
     assert largest_buffer(*with_gradients(linear_attention.gated_linear_attention(*xs), xs)) <= 2 * 4 * 512 * 32 * 32 // 16
 
+  @pytest.mark.parametrize("resumed", [False, True])
+  def test_gated_delta_rule(self, resumed):
+    def loop(_, q, k, v, log_gate, beta, S=torch.zeros(2, 3, 8, 5).double()):
+      ys = []
+      for q_t, k_t, v_t, gate, rate in zip(*[x.unsqueeze(3).unbind(2) for x in (q, k, v, log_gate.exp(), beta)]):
+        S = gate * (torch.eye(8) - rate * k_t.mT @ k_t) @ S + rate * k_t.mT @ v_t
+        ys.append(q_t @ S)
+      return torch.cat(ys, 2), S
+    inputs = uniform(2, 3, 21, 8), uniform(2, 3, 21, 8, seed=1) / 3, uniform(2, 3, 21, 5), uniform(2, 3, 21, 1, high=0), uniform(2, 3, 21, 1, low=0)
+    compare(lambda _, *xs: linear_attention.gated_delta_rule(*xs), *inputs, *[uniform(2, 3, 8, 5)] * resumed, reference=loop)
+
   def test_mlstm_stores_no_states(self):
     xs = [Tensor.empty(2, 4, 512, size) for size in (32, 32, 32, 1, 1)]
     assert largest_buffer(*with_gradients(linear_attention.mlstm(*xs), xs)) <= 2 * 4 * 512 * 32 * 32 // 16
@@ -107,19 +118,40 @@ class TestRecurrent:
     Tensor.manual_seed(0)
     assert recurrent.train_recall(layer) == 1
 
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize("ours,theirs,states", [(rnn.gru, torch.nn.GRU, 1), (rnn.lstm, torch.nn.LSTM, 2)])
+def test_rnn(ours, theirs, states, resumed):
+  layer = theirs(5, 8, batch_first=True).double()
+  names, shapes = zip(*[(name, weight.shape) for name, weight in layer.named_parameters()])
+  def pack(state): return None if not state else state[0] if states == 1 else tuple(state)
+  def reference(_, x, *rest):
+    ys, last = torch.func.functional_call(layer, dict(zip(names, rest)), (x, pack([h[None] for h in rest[4:]])))
+    return ys, [h[0] for h in leaves(last)]
+  arrays = [uniform(*shape, seed=i) / 2 for i, shape in enumerate([(3, 9, 5), *shapes, *[(3, 8)] * states * resumed])]
+  compare(lambda _, x, *rest: ours(x, rnn.Weights(*rest[:4]), pack(rest[4:])), *arrays, reference=reference)
+
+def test_rnn_names_the_shapes_it_needs():
+  with pytest.raises(ValueError, match=r"must have shapes \[\(24, 5\)"):
+    rnn.gru(Tensor.empty(1, 2, 5), rnn.Weights(*[Tensor.empty(shape) for shape in ((32, 5), (32, 8), 32, 32)]))
+
 class TestKalman:
-  def check(self, y, *matrices, dtype=np.float64, tol=1e-8):
+  def smoothed(self, y, *matrices):
     from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
     F, Q, H, R, mean, cov = (np.array(m, np.float64) for m in matrices)
     theirs = KalmanSmoother(len(H), len(F), transition=F, state_cov=Q, selection=np.eye(len(F)), design=H, obs_cov=R, tolerance=0)
     theirs.bind(np.ascontiguousarray(y))
     theirs.initialize_known(mean, cov)
-    want, model = theirs.smooth(), kalman.Model(*[Tensor(np.array(m, dtype)) for m in matrices])
-    filtered = kalman.kalman_filter(model, Tensor(y.astype(dtype)))
-    got = (*filtered, *kalman.rts_smoother(model, *filtered))
+    found = theirs.smooth()
+    by_step = found.filtered_state, found.filtered_state_cov, found.smoothed_state, found.smoothed_state_cov
+    return *[np.moveaxis(x, -1, 0) for x in by_step], found.llf
+
+  def check(self, y, *matrices, dtype=np.float64, tol=1e-8):
+    model = kalman.Model(*[Tensor(np.array(m, dtype)) for m in matrices])
+    filtered = kalman.kalman_filter(model, seen := Tensor(y.astype(dtype)))
+    got = (*filtered, *kalman.rts_smoother(model, *filtered), kalman.log_likelihood(model, seen))
     Tensor.realize(*got)
-    for g, w in zip(got, (want.filtered_state, want.filtered_state_cov, want.smoothed_state, want.smoothed_state_cov)):
-      close(g, np.moveaxis(w, -1, 0), tol)
+    for lane in np.ndindex(y.shape[:-2]):
+      for g, w in zip(got, self.smoothed(y[lane], *matrices), strict=True): close(g[lane], w, tol)
 
   def nile(self):
     from statsmodels.datasets import nile
@@ -129,9 +161,28 @@ class TestKalman:
     y, *matrices = self.nile()
     with forced("tree"): self.check(y[:3], *matrices)
 
-  def test_tracker(self):
+  def tracker(self):
     F, Q = np.kron([[1, .1], [0, 1]], np.eye(2)), np.kron([[1e-3 / 3, 5e-3], [5e-3, .1]], np.eye(2))
-    self.check(uniform(200, 2).astype(np.float64).cumsum(0), F, Q, np.eye(2, 4), [[.25, .1], [.1, .5]], [0, 0, 1, -1], np.eye(4))
+    return [np.float64(m) for m in (F, Q, np.eye(2, 4), [[.25, .1], [.1, .5]], [0, 0, 1, -1], np.eye(4))]
+  def test_tracker(self): self.check(uniform(200, 2).astype(np.float64).cumsum(0), *self.tracker())
+
+  def with_gaps(self, *shape): return np.where(uniform(*shape, seed=1) > .4, np.nan, uniform(*shape).astype(np.float64).cumsum(-2))
+  def test_batches_with_missing_values(self): self.check(self.with_gaps(2, 3, 20, 2), *self.tracker())
+
+  def test_a_missing_value(self):
+    model = kalman.Model(*[Tensor([[1]])] * 4, Tensor([0]), Tensor([[1]]))
+    close(kalman.kalman_filter(model, Tensor([[2], [np.nan], [6]]))[0], [[1], [1], [32 / 7]])
+
+  def test_gradient_of_the_log_likelihood(self):
+    arrays = [self.with_gaps(20, 2), *self.tracker()]
+    y, *model = tensors = [Tensor(a) for a in arrays]
+    grads = kalman.log_likelihood(kalman.Model(*model), y).gradient(*tensors)
+    Tensor.realize(*grads)
+    for i, grad in enumerate(grads):
+      change = uniform(*arrays[i].shape).astype(np.float64) * 1e-6
+      if i in (2, 4, 6): change += change.T  # a covariance
+      higher, lower = (self.smoothed(*arrays[:i], arrays[i] + sign * change, *arrays[i+1:])[-1] for sign in (1, -1))
+      np.testing.assert_allclose((grad.numpy() * change).sum(), (higher - lower) / 2, rtol=1e-5)
 
   def test_inverse_pivots(self): close(kalman.inverse(Tensor(m := np.float32([[0, 1, 2], [1e-9, 0, 3], [4, 5, 0]]))), np.linalg.inv(m))
 
@@ -162,6 +213,45 @@ class TestHmm:
     (score, path), (want_score, want_path) = hmm.viterbi(*self.ours), self.theirs.decode(self.seen)
     close(score, want_score)
     assert path.tolist() == want_path.tolist()
+
+  def test_batches_with_lengths(self):
+    lengths = np.array([[25, 1, 7], [0, 24, 25]], np.int32)
+    emission = np.where(np.arange(25)[:, None] < lengths[..., None, None], self.ours[2].numpy()[:25], np.float32("nan"))
+    arguments = *self.ours[:2], Tensor(emission), Tensor(lengths)
+    likelihood, posterior = hmm.forward_backward(*arguments)
+    assert all(np.isfinite(g.numpy()).all() for g in (likelihood.sum() + posterior.square().sum()).gradient(*arguments[:3]))
+    score, path = hmm.viterbi(*arguments)
+    Tensor.realize(likelihood, posterior, score, path)
+    for lane, n in np.ndenumerate(lengths):
+      want = (*self.theirs.score_samples(self.seen[:n]), *self.theirs.decode(self.seen[:n])) if n else (0, np.zeros((0, 3)), 0, [])
+      close(likelihood[lane], want[0])
+      close(posterior[lane], np.pad(want[1], ((0, 25 - n), (0, 0))))
+      close(score[lane], want[2])
+      assert path[lane].tolist() == [*want[3], *[-1] * (25 - n)]
+
+  def test_float32_serves_a_long_chain(self):
+    from hmmlearn import _hmmc
+    start, transition, emission = np.full(4, .25), np.full((4, 4), .01) + .96 * np.eye(4), uniform(100_000, 4) - 50
+    want, forward = _hmmc.forward_log(start, transition, emission.astype(np.float64))
+    both = forward + _hmmc.backward_log(start, transition, emission.astype(np.float64))
+    likelihood, posterior = hmm.forward_backward(*[Tensor(np.float32(x)) for x in (np.log(start), np.log(transition), emission)])
+    assert abs(likelihood.item() / want - 1) < 1e-6 and np.abs(posterior.numpy() - torch.tensor(both).softmax(1).numpy()).max() < 1e-4
+
+  def test_a_state_that_was_far_behind_can_win(self):
+    emission = Tensor([[0., -200], [-np.inf, 0]])
+    close(hmm.forward_backward(Tensor([0., 0]), Tensor.eye(2).log(), emission)[1], [[0, 1], [0, 1]])
+
+  def test_crf_loss(self):
+    def by_all_paths(_, start, transition, emission, tags, lengths):
+      def score(lane, path): return start[path[0]] + transition[path[:-1], path[1:]].sum() + emission[lane, range(len(path)), path].sum()
+      def total(lane, n): return torch.stack([score(lane, list(path)) for path in np.ndindex(*[3] * n)]).logsumexp(0)
+      return torch.stack([total(lane, n) - score(lane, tags[lane, :n].tolist()) for lane, n in enumerate(lengths.tolist())])
+    tags, lengths = np.int32([[0, 2, 2, 1], [1, 0, -100, -100], [2, 0, 0, 0]]), np.int32([4, 2, 1])
+    compare(lambda _, *xs: hmm.crf_loss(*xs), uniform(3), uniform(3, 3), uniform(3, 4, 3), tags, lengths, reference=by_all_paths)
+    assert np.isnan(hmm.crf_loss(*map(Tensor, (uniform(3), uniform(3, 3), uniform(3, 4, 3), tags))).numpy()).tolist() == [False, True, False]
+
+  def test_bad_lengths(self):
+    with pytest.raises(ValueError, match=r"lengths must be integers of shape \(\)"): hmm.forward_backward(*self.ours, Tensor([3, 4]))
 
   def test_one_observation(self):
     close(hmm.forward_backward(*self.ours[:2], self.ours[2][:1])[1], [[1, 0, 0]])
@@ -220,7 +310,7 @@ class TestAssociativity:
   def test_ints_are_exact(self):
     with pytest.raises(ValueError, match="not associative"): check_associative(Tensor([10**6, 1, 1]), lambda a, b: a - b)
 
-@pytest.mark.parametrize("name,expected", [("linear_attention", "the results agree"),
+@pytest.mark.parametrize("name,expected", [("linear_attention", "the results agree"), ("rnn", "the results agree"),
                                            ("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"), ("segmented", "[6, 0, 9]"),
                                            ("returns", "[1.75, 1.5, 1.0, inf, inf, 5.0]"), ("associativity", "not associative"),
                                            ("recurrent", "LRU: accuracy 1.000")])

@@ -6,6 +6,9 @@ from test.project.commands import commit_all, python, run
 
 ROOT, STOCK = vendor._ROOT, vendor._STOCK
 SCAN = "import tinygrad; print(tinygrad.Tensor([1, 2, 3]).associative_scan(lambda a, b: a * b).tolist(), tinygrad.__file__)"
+RECIPES = """from tinygrad import Tensor
+from scan_recipes import associativity, hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, segmented
+print(returns.discounted_returns(Tensor([1., 1.]), Tensor([0, 0]), .5).tolist())"""
 
 @pytest.fixture
 def clone(tmp_path):
@@ -72,6 +75,7 @@ def test_install(clone, tmp_path, way):
   run(tmp_path / "venv/bin/pip", "install", *target, cwd=tmp_path)
   (outside := tmp_path / "outside").mkdir()
   assert run(tmp_path / "venv/bin/python", "-c", SCAN, cwd=outside).startswith(f"[1, 2, 6] {clone if way == 'editable' else tmp_path / 'venv'}")
+  assert run(tmp_path / "venv/bin/python", "-c", RECIPES, cwd=outside).startswith("[1.5, 1.0]")
   (licence,) = (tmp_path / "venv").rglob("LICENSE.tinygrad")
   assert "the tiny corp" in licence.read_text()
 

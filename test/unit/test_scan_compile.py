@@ -52,7 +52,7 @@ def test_any_number_of_lanes_fits_the_grid():
   (call,) = programs(empty(3000, 3000, 5).associative_scan(add, 2))
   assert max(call.src[0].arg.global_size) <= 65535 and work_items(call.src[0]) >= 3000**2
 
-def test_tree_builds(): assert len(programs(empty(4, 2, 2).associative_scan(matmul))) > 1
+def test_tree_builds(): assert len(programs(empty(4, 200, 200).associative_scan(matmul))) > 1
 
 def test_no_kernel_passes_the_buffer_limit():
   with Context(MAX_KERNEL_BUFFERS=8): calls = programs(*Tensor.associative_scan([empty(2) for _ in range(5)], lambda l, r: [*map(add, l, r)]))

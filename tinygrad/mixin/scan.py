@@ -38,10 +38,10 @@ class ScanMixin:
     if exclusive and initial is None: raise ValueError("exclusive=True needs initial, got None")
     leaves = dict(named_leaves(self, self, "input"))
     if not leaves: raise ValueError(f"associative_scan needs at least one Tensor, got {self!r}")
-    axis = _resolve_axis(leaves, axis)
+    axis = resolve_axis(leaves, axis)
     xs = [_widen(x._uop.reshape(x.shape or (1,))) for x in leaves.values()]
-    _check_same(f"the leaves differ in length along axis {axis}", leaves, [x.shape[axis] for x in xs])
-    _check_same("the leaves differ in device", leaves, [x.device for x in xs])
+    check_same(f"the leaves differ in length along axis {axis}", leaves, [x.shape[axis] for x in xs])
+    check_same("the leaves differ in device", leaves, [x.device for x in xs])
     if initial is not None:
       initial = [_fit_initial(*leaf, x, axis) for leaf,x in zip(named_leaves(self, initial, "initial", (int, float)), xs)]
 
@@ -50,12 +50,12 @@ class ScanMixin:
 
 def _widen(x:Any) -> Any: return x.cast(least_upper_dtype(strong_dtype(x.dtype), dtypes.float32 if x.is_floating_point() else x.dtype))
 
-def _check_same(problem:str, leaves:dict[str, Any], values:list) -> None:
+def check_same(problem:str, leaves:dict[str, Any], values:list) -> None:
   if len(set(values) - {None}) > 1: raise ValueError(f"{problem}: {dict(zip(leaves, values))}")
 
-def _resolve_axis(leaves:dict[str, Any], axis:int) -> int:
+def resolve_axis(leaves:dict[str, Any], axis:int) -> int:
   ranks = [x.ndim for x in leaves.values()]
-  if axis < 0: _check_same(f"{axis=} is ambiguous, give a non-negative axis. the leaves differ in rank", leaves, ranks)
+  if axis < 0: check_same(f"{axis=} is ambiguous, give a non-negative axis. the leaves differ in rank", leaves, ranks)
   for name,x in leaves.items():
     if not -max(1, x.ndim) <= axis < max(1, x.ndim): raise IndexError(f"{axis=} is out of range for {name} of shape {x.shape}")
   return axis + max(1, ranks[0]) if axis < 0 else axis

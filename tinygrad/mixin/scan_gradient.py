@@ -15,7 +15,6 @@ class Operands(NamedTuple):
 
 def times(body:Body, a:UOp, b:UOp) -> UOp:
   """A product in the gradient of `body`. If that selects, or is a cumprod, zero beats NaN and infinity: what has no gradient adds none."""
-  if not body.pointwise: return a * b
   selects = any(y.op_in_backward_slice_with_self(Ops.WHERE, Ops.MAX) for y in body.results)
   if not (selects or body.is_lone(Ops.MUL)) or is_const(a) or is_const(b): return a * b
   # only a NaN is replaced, which keeps the derivative at zero

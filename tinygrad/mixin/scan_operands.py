@@ -15,7 +15,7 @@ def placeholders(xs:list[UOp], axis:int, length:int) -> list[UOp]:
 def refuse_placeholder(param:UOp) -> None:
   if param.arg.name == PLACEHOLDER: raise IndexError("a scan's fn is traced, so it must not realize its operands or read their values")
 
-def _unshield(results:list[UOp], shields:list[UOp]) -> list[UOp]:
+def unshield(results:list[UOp], shields:list[UOp]) -> list[UOp]:
   """Takes the shields off the operands. An assign to what was computed from them becomes the assigned value."""
   pure = {u: u.src[0] for u in shields}
   for u in UOp.sink(*results).toposort(lambda u: u not in pure, enter_calls=False):
@@ -35,5 +35,5 @@ def on_uops(fn:Callable[[Any, Any], Any], like:Any) -> Combine:
     for (name,y),x in zip(results.items(), right):
       if y.shape != x.shape: raise ValueError(f"{name} has shape {y.shape} for operands of shape {x.shape}")
       if strong_dtype(y.dtype) != x.dtype: raise TypeError(f"{name} has {y.dtype} for operands of {x.dtype}")
-    return _unshield([y._uop.cast(x.dtype) for y,x in zip(results.values(), right)], left + right)
+    return unshield([y._uop.cast(x.dtype) for y,x in zip(results.values(), right)], left + right)
   return combine

@@ -1,9 +1,8 @@
 # Src i of a SCAN is leaf i of its input, and GETTUPLE i reads that leaf's result.
 from __future__ import annotations
 from dataclasses import dataclass, replace
-from typing import Callable, Iterable, Sequence
+from typing import Iterable, Sequence
 from tinygrad.dtype import DType, strong_dtype
-from tinygrad.uop.axis import head
 from tinygrad.uop.ops import GroupOp, Ops, UOp, sint
 
 # ops that steer the gradient or the scheduler, and leave the value alone
@@ -43,7 +42,6 @@ class ScanInfo:
   body: Body
   axis: int
   reverse: bool
-  associative: bool = True                  # whether the steps may be regrouped
   device: str|tuple[str, ...]|None = None   # where to run, if no src has a device
 
   def node(self, *srcs:UOp) -> UOp: return UOp(Ops.SCAN, src=srcs, arg=self)
@@ -53,7 +51,7 @@ class ScanInfo:
   def leaves_and_constants(self, srcs:Sequence[UOp]) -> tuple[list[UOp], list[UOp]]:
     return list(srcs[:len(self.body.inputs)]), list(srcs[len(self.body.inputs):])
 
-  def shard_axis(self, srcs:Sequence[UOp]) -> int|None:
+  def shard_axis(self, srcs:Sequence[UOp], result:int) -> int|None:
     return next((x.axis for x in srcs if x.axis not in (None, self.axis) and self.body.pointwise), None)
 
 @dataclass(frozen=True)
@@ -70,14 +68,6 @@ def param(role:str, i:int, dtype:DType, shape:tuple[sint, ...]=()) -> UOp:
 
 def params(role:str, likes:Iterable[UOp], scalar:bool=False) -> tuple[UOp, ...]:
   return tuple(param(role, i, x.dtype, () if scalar else x.shape) for i,x in enumerate(likes))
-
-def scan_in_order(xs:list[UOp], riders:list[UOp], step:Callable[..., Sequence[UOp]], axis:int, reverse:bool) -> list[UOp]:
-  """Scans slices of `xs` with `step(carry, inputs, ridden)`. The riders are more leaves, which are only read: `ridden` has their current slices."""
-  slices, own = [head(x, axis) for x in xs + riders], len(xs)
-  carry, inputs = params("carry", slices), params("input", slices)
-  ridden = inputs[own:]
-  body = Body(carry, inputs, (*step(carry[:own], inputs[:own], ridden), *ridden))
-  return ScanInfo(body, axis, reverse, associative=False)(*xs, *riders)[:own]
 
 def operands(u:UOp) -> tuple[UOp, ...]: return u.src[:1] if u.op in GroupOp.Movement else u.src
 

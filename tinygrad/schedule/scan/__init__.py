@@ -7,7 +7,10 @@ from tinygrad.schedule.scan.inline import Inliner
 from tinygrad.schedule.scan.kernels import Kernels
 from tinygrad.schedule.scan.placement import place_scans
 from tinygrad.schedule.scan.readout import fuse_readouts
+from tinygrad.schedule.scan.recurrence import lower_recurrence
+from tinygrad.schedule.scan.recurrence.prepare import blank_unused_sources
 from tinygrad.uop.ops import Ops, PatternMatcher, UOp, UPat, graph_rewrite
+from tinygrad.uop.recurrence import is_recurrence
 from tinygrad.uop.scan import MARKERS
 from tinygrad.uop.scan_tree import tree
 
@@ -15,11 +18,15 @@ def lower_scans(sink:UOp, max_bufs:dict[str, int]) -> UOp:
   if not _find(sink, Ops.SCAN): return sink
   earlier = {call.src[0] for call in _find(sink, Ops.CALL)}
   sink = place_scans(sink)
+  sink = blank_unused_sources(sink)
   sink = fuse_readouts(sink, max_bufs)
   graph = Graph(sink)
   inliner = Inliner(graph)
   kernels = Kernels(graph, max_bufs)
   for old in _find(sink, Ops.SCAN):
+    if is_recurrence(old):
+      graph.replaced |= lower_recurrence(kernels.epilogues, old, max_bufs)
+      continue
     scan = _without_markers(graph.rebuild(old))
     graph.replaced |= inliner.lower(old, scan) or kernels.lower(old, scan) or graph.results(old, pointwise_tree(scan))
 

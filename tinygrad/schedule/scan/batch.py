@@ -1,62 +1,99 @@
-# Picks a loop or a tree for a body on slices, and for its gradients.
-from typing import Sequence
-from tinygrad.schedule.scan import plan
+# Lowers an associative body on slices, and its gradients, to recurrences or a tree.
+from typing import Callable, Sequence
+from tinygrad.helpers import DEBUG, ceildiv
+from tinygrad.schedule.scan.batched import batched
+from tinygrad.schedule.scan.recurrence.associative import Lowering, choose, chunk_length
+from tinygrad.uop.axis import cut, delay, extend, head, is_head
 from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat
-from tinygrad.uop.scan import ScanGradInfo, ScanInfo, scan_in_order
+from tinygrad.uop.recurrence import Carry, Input, Keep, Output, Recurrence, is_recurrence, stand_in, steps_at, steps_first
+from tinygrad.uop.scan import ScanGradInfo, ScanInfo
 from tinygrad.uop.scan_tree import tree
 
 def expand_slices(node:UOp) -> UOp|None:
-  if node.op is Ops.SCAN and (node.arg.body.pointwise or not node.arg.associative): return None
-  return UOp.maketuple(*_expand(node.arg, node.src))
+  if is_recurrence(node) or (node.op is Ops.SCAN and node.arg.body.pointwise): return None
+  return UOp.maketuple(*_expand(node.arg, node.src, for_gradient=False))
 
 pm_expand_slices = PatternMatcher([(UPat(GroupOp.Scan, name="node"), expand_slices)])
 
-def _expand(info:ScanInfo|ScanGradInfo, srcs:Sequence[UOp]) -> list[UOp]:
+def _expand(info:ScanInfo|ScanGradInfo, srcs:Sequence[UOp], for_gradient:bool) -> list[UOp]:
   if isinstance(info, ScanGradInfo): return _gradient(info, srcs)
-  xs, constants = info.leaves_and_constants(srcs)
-  return _looped(info, xs, constants) if plan.loops_slices(info.body, xs, constants) else batched_tree(info, xs, constants)
+  scan = _Slices(info, *info.leaves_and_constants(srcs))
+  lowering = choose(scan.loop(), scan.chunk_totals, for_gradient)
+  if DEBUG >= 2: print(f"associative scan of {scan.length} steps: {lowering.value}")
+  if lowering is Lowering.TREE: return scan.tree()
+  return scan.in_chunks() if lowering is Lowering.CHUNKS else scan.past_head() if for_gradient else scan.loop()()
 
 def _gradient(info:ScanGradInfo, srcs:Sequence[UOp]) -> list[UOp]:
   """Autograd of the lowering that was picked. It runs on stand-ins, so that a src which is made of another passes no gradient to it."""
-  stand_ins = [UOp.param(next(UOp.unique_num), x.dtype, x.shape, x.device) for x in srcs]
+  stand_ins = [stand_in(x, x.device) for x in srcs]
   xs, seeds = info.primals_and_seeds(stand_ins)
-  ys = _expand(info.of, xs)
+  ys = _expand(info.of, xs, for_gradient=True)
   total = UOp.usum(*[(ys[i] * seed).sum() for i,seed in seeds.items()])
   floats = [x for x in xs if x.is_floating_point()]
   grads = dict(zip(floats, total.gradient(*floats)))
   return list(UOp.maketuple(*[grads.get(x, x.const_like(0)) for x in xs]).substitute(dict(zip(stand_ins, srcs)), walk=True).src)
 
-def _looped(info:ScanInfo, xs:list[UOp], constants:Sequence[UOp]) -> list[UOp]:
-  """Each constant rides along as one more leaf, so it needs no gradient rule of its own."""
-  def step(carry:Sequence[UOp], inputs:Sequence[UOp], ridden:Sequence[UOp]) -> list[UOp]:
-    return info.body(carry, inputs, [x.reshape(c.shape) for x,c in zip(ridden, constants)])
-  riders = [c.expand((1,)*info.axis + (xs[0].shape[info.axis],) + c.shape) for c in constants]
-  return scan_in_order(xs, riders, step, info.axis, info.reverse)
+Combine = Callable[[Sequence[UOp], Sequence[UOp]], list[UOp]]
 
-def batched_tree(info:ScanInfo, xs:list[UOp], constants:Sequence[UOp]) -> list[UOp]:
-  body, axis = info.body, info.axis
-  def combine(left:list[UOp], right:list[UOp]) -> list[UOp]:
-    # a batched value has one more axis, in front
-    batched = {p: x.unsqueeze(0).transpose(0, axis+1) for p,x in zip(body.carry + body.inputs, left + right)}
-    shared = dict(zip(body.constants, constants))
-    for u in UOp.sink(*body.results).toposort(lambda u: u not in batched and u not in shared):
-      if u.op is Ops.SINK: continue
-      if any(s in batched for s in u.src): batched[u] = _batch(u, [batched[s] if s in batched else shared[s] for s in u.src], right[0].shape[axis])
-      else: shared[u] = u.replace(src=tuple(shared[s] for s in u.src))
-    return [batched[y].transpose(0, axis+1).squeeze(0) if y in batched else shared[y].expand(x.shape) for y,x in zip(body.results, right)]
-  return tree(xs, combine, axis, info.reverse)
+class _Slices:
+  def __init__(self, info:ScanInfo, xs:list[UOp], constants:list[UOp]):
+    self.info, self.xs, self.constants, self.axis = info, xs, constants, info.axis
+    self.steps, self.length = [steps_first(x, info.axis) for x in xs], xs[0].shape[info.axis]
+    self.device = next((x.device for x in (*xs, *constants) if x.device is not None), None)
 
-def _batch(u:UOp, srcs:list[UOp], size:int|UOp) -> UOp:
-  """Does what `u` does, to `srcs` of which some have a batch axis in front."""
-  def aligned(x:UOp, unbatched:UOp) -> UOp:
-    return x if x.ndim == unbatched.ndim else x.reshape((size,) + (1,) * (u.ndim - unbatched.ndim) + unbatched.shape)
-  x = srcs[0]
-  match u.op:
-    case Ops.RESHAPE: return x.reshape((size, *u.shape))
-    case Ops.EXPAND: return aligned(x, u.src[0]).expand((size, *u.shape))
-    case Ops.PERMUTE: return x.permute((0, *[d+1 for d in u.marg]))
-    case Ops.FLIP: return x._mop(u.op, (False, *u.marg))
-    case Ops.PAD | Ops.SHRINK: return x._mop(u.op, ((0, size), *u.marg))
-    case Ops.REDUCE: return x._rop(u.arg[0], tuple(range(1, u.arg[1] + 1)))
-    case Ops.STACK: return UOp.stack(*[s.expand((size, *u.shape[1:])) for s in srcs], dim=1)
-  return u.replace(src=tuple(map(aligned, srcs, u.src)))
+  def _one(self, left:Sequence[UOp], right:Sequence[UOp]) -> list[UOp]:
+    carry, inputs = ([x.unsqueeze(self.axis) for x in side] for side in (left, right))
+    return [y.reshape(x.shape) for y,x in zip(self.info.body(carry, inputs, self.constants), right)]
+
+  def _many(self, left:Sequence[UOp], right:Sequence[UOp]) -> list[UOp]:
+    carry, inputs = ([x.unsqueeze(self.axis + 1) for x in side] for side in (left, right))
+    return [y.reshape(x.shape) for y,x in zip(batched(self.info.body, carry, inputs, self.constants), right)]
+
+  def _recurrence(self, fn:Combine, steps:list[UOp], initial:Sequence[UOp], starts:UOp|None, keep:Keep=Keep.EVERY, axis:int=0) -> Recurrence:
+    """Where `starts` is true, a step is its own result."""
+    carry = [stand_in(x, self.device) for x in initial]
+    inputs = [Input(stand_in(x, self.device, x.shape[1:]), x) for x in steps + ([] if starts is None else [starts])]
+    current = [x.param for x in inputs[:len(steps)]]
+    results = fn(carry, current)
+    if starts is not None:
+      flag = inputs[-1].param
+      results = [flag.reshape(flag.shape + (1,) * (x.ndim - flag.ndim)).where(x, y) for x,y in zip(current, results)]
+    outputs = tuple(Output(keep, y, axis) if keep is Keep.EVERY else Output(keep, p) for p,y in zip(carry, results))
+    return Recurrence(tuple(map(Carry, carry, initial, results)), tuple(inputs), outputs, steps[0].shape[0], self.info.reverse, self.device, axis)
+
+  def _from_head(self, fn:Combine, steps:list[UOp], keep:Keep=Keep.EVERY, axis:int=0) -> Recurrence:
+    starts = is_head(UOp.const(0).expand(steps[0].shape[:1]), 0, self.info.reverse)
+    return self._recurrence(fn, steps, [UOp.const(1, x.dtype).expand(x.shape[1:]) for x in steps], starts, keep, axis)
+
+  def loop(self) -> Recurrence: return self._from_head(self._one, self.steps, axis=self.axis)
+
+  def past_head(self) -> list[UOp]:
+    """Never runs the body at the head, where a zero gradient times its derivative could be NaN."""
+    reverse = self.info.reverse
+    heads, rests = [head(x, 0, reverse) for x in self.steps], [cut(x, 0, int(not reverse), self.length - 1) for x in self.steps]
+    ys = self._recurrence(self._one, rests, [x.squeeze(0) for x in heads], None, axis=self.axis)()
+    def joined(first:UOp, rest:UOp) -> UOp:
+      rest = extend(rest, self.axis, 1, front=not reverse)
+      return is_head(rest, self.axis, reverse).where(extend(steps_at(first, self.axis), self.axis, self.length - 1, reverse), rest)
+    return list(map(joined, heads, ys))
+
+  def _chunks(self) -> list[UOp]:
+    """Each step holds one of every chunk. The padding comes after the last step that is taken."""
+    size = chunk_length(int(self.length))
+    spare = (count:=ceildiv(self.length, size)) * size - self.length
+    return [extend(x, 0, spare, front=self.info.reverse).unflatten(0, (count, size)).transpose(0, 1) for x in self.steps]
+
+  def chunk_totals(self) -> Recurrence: return self._from_head(self._many, self._chunks(), Keep.LAST, axis=1)
+
+  def in_chunks(self) -> list[UOp]:
+    chunks, reverse = self._chunks(), self.info.reverse
+    bases = [delay(y, 0, reverse) for y in self._from_head(self._one, self.chunk_totals()())()]
+    grid = UOp.const(0).expand(chunks[0].shape[:2])
+    ys = self._recurrence(self._many, chunks, bases, is_head(grid, 0, reverse) & is_head(grid, 1, reverse), axis=1)()
+    start = grid.numel() - self.length if reverse else 0
+    return [steps_at(cut(y.flatten(0, 1), 0, start, self.length), self.axis) for y in ys]
+
+  def tree(self) -> list[UOp]:
+    def combine(left:list[UOp], right:list[UOp]) -> list[UOp]:
+      return [steps_at(y, self.axis) for y in self._many(*[[steps_first(x, self.axis) for x in side] for side in (left, right)])]
+    return tree(self.xs, combine, self.axis, self.info.reverse)

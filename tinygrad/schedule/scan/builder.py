@@ -31,7 +31,6 @@ class Builder:
     self.ids = itertools.count()
     self.fuse = fuse
     self.args: dict[UOp, UOp] = {}  # the PARAM of each tensor
-    self.held: dict[UOp, UOp] = {}  # what to read in place of a tensor
 
   def loops(self, *sizes:sint, kind:AxisType=AxisType.LOOP) -> Index: return tuple(UOp.range(n, next(self.ids), kind) for n in sizes)
 

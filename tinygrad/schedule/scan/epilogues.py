@@ -16,13 +16,13 @@ class Epilogues:
     todo = sorted(self.position[v] for u in region for v in self.users[u])
     while todo:
       u = self.nodes[heapq.heappop(todo)]
-      if u in region or not self._joins(u, region, scan, fuse): continue
+      if u in region or not self.joins(u, region, scan, fuse): continue
       region[u] = None
       for v in self.users[u]: heapq.heappush(todo, self.position[v])
     buffers = sum(u.op is not Ops.STORE and any(v not in region for v in self.users[u]) for u in region)
     return list(region) if buffers <= len(self.users[scan]) else self.region(scan, fuse=False)
 
-  def _joins(self, u:UOp, region:dict[UOp, None], scan:UOp, fuse:bool) -> bool:
+  def joins(self, u:UOp, region:dict[UOp, None], scan:UOp, fuse:bool) -> bool:
     if u.op not in GroupOp.Elementwise|{Ops.STORE}: return False
     # an operand from outside must be ready before the kernel runs
     if not all(s.shape == u.shape if s in region else self.last_scan.get(s, -1) < self.position[scan] for s in u.src): return False

@@ -4,7 +4,6 @@ from tinygrad.schedule.scan.chunks import chunk_bases
 from tinygrad.schedule.scan.epilogues import Epilogues
 from tinygrad.schedule.scan.graph import Graph
 from tinygrad.schedule.scan.loop import Loop
-from tinygrad.schedule.scan.slices import slice_kernel
 from tinygrad.uop.ops import Ops, UOp
 
 class Kernels:
@@ -22,10 +21,7 @@ class Kernels:
     outputs = {u: _output(new, device) for u,new in region.items() if any(user not in region for user in self.graph.users[u])}
     calls = _calls(scan, self.graph.carried(old), list(outputs.values()), device, fuse)
 
-    fits = all(len(call.src[1:]) <= plans.max_buffers(device, self.max_bufs) for call in calls)
-    # a scan that may not be regrouped has no tree to fall back on
-    if not fuse and not scan.arg.associative: fits = True
-    if not fits: return None
+    if any(len(call.src[1:]) > plans.max_buffers(device, self.max_bufs) for call in calls): return None
     return {u: calls[-1] if u.op is Ops.STORE else out.after(calls[-1]) for u,out in outputs.items()}
 
 def _output(u:UOp, device:str|tuple[str, ...]) -> Output:
@@ -35,7 +31,6 @@ def _output(u:UOp, device:str|tuple[str, ...]) -> Output:
 def _calls(scan:UOp, leaves:list[int], outputs:list[Output], device:str|tuple[str, ...], fuse:bool) -> list[UOp]:
   """The calls that it takes to write `outputs`, in the order in which they run."""
   k, body = Builder(fuse), scan.arg.body
-  if not body.pointwise: return [slice_kernel(k, scan, leaves, outputs)]
   plan = plans.choose(scan, plans.renderer(device), plans.is_costly(*body.results, *scan.src, *[out.value for out in outputs]))
   if plan.group or plan.simd: leaves = body.regrouped(leaves)
   calls: list[UOp] = []

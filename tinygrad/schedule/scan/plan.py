@@ -1,12 +1,12 @@
-# Every choice of a lowering and of a size, but for those in readout/plan.py. None of them changes a result, beyond rounding.
+# Every choice of a lowering and of a size, but for those in readout/ and recurrence/. None of them changes a result, beyond rounding.
 import math
 from enum import Enum, auto
-from typing import NamedTuple, Sequence
+from typing import NamedTuple
 from tinygrad.device import Device
 from tinygrad.helpers import MAX_KERNEL_BUFFERS, NUM_CPU_THREADS, VALIDATE_WITH_CPU, WIN, all_int, ceildiv, prod, round_up, to_tuple
 from tinygrad.renderer import Renderer
 from tinygrad.uop.ops import GroupOp, Ops, UOp
-from tinygrad.uop.scan import Body, is_const
+from tinygrad.uop.scan import is_const
 
 COSTLY = {Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.POW}
 MAX_FUSED_READS = 4  # a value that is read at more indices gets a kernel of its own
@@ -24,11 +24,11 @@ def even_size(n:int, most:int) -> int:
 def is_costly(*xs:UOp) -> bool:
   return any(u.op in COSTLY for u in UOp.sink(*xs).toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement|{Ops.SINK}))
 
-def _is_clang(ren:Renderer) -> bool: return type(ren).__name__ == "ClangRenderer"
+def is_clang(ren:Renderer) -> bool: return type(ren).__name__ == "ClangRenderer"
 
 def small_stack(ren:Renderer) -> bool:
   """Windows needs probes in a stack frame of over 4 KB, and only clang for x86 emits them."""
-  return WIN and not (_is_clang(ren) and ren.target.arch.startswith("x86_64"))
+  return WIN and not (is_clang(ren) and ren.target.arch.startswith("x86_64"))
 
 # ***** scans with no kernel of their own *****
 
@@ -55,22 +55,9 @@ def pools(scan:UOp, saving:Saving) -> bool:
 def unrolls(scan:UOp, leaves:list[int], saving:Saving) -> bool:
   """Whether each step is written out. A result then repeats all the steps before it, so they must be few and cheap."""
   body, n = scan.arg.body, scan.src[0].shape[scan.arg.axis]
-  if not isinstance(n, int) or not body.pointwise: return False
+  if not isinstance(n, int): return False
   is_cheap = len(leaves) == 1 and not is_costly(*body.results, *scan.src)
   return n == 2 or (is_cheap and saving is not Saving.NONE and n <= MAX_UNROLLED_LENGTH)
-
-# ***** bodies on slices *****
-
-MAX_SLICE_BUFFERS = 8    # then the second-order gradient still fits in a kernel's arguments
-MAX_SLICE_WORK = 2**16   # elements in a step, which then fits in the cache
-SMALL_SLICE_WORK = 2**7  # the same on a small stack
-
-def loops_slices(body:Body, xs:Sequence[UOp], constants:Sequence[UOp]) -> bool:
-  device = next((x.device for x in (*xs, *constants) if x.device is not None), "CPU")
-  if not to_tuple(device)[0].startswith("CPU") or len(xs) + sum(c.device is not None for c in constants) > MAX_SLICE_BUFFERS: return False
-  values = {*body.carry, *body.inputs, *UOp.sink(*body.results).backward_slice} - set(body.constants)
-  work = sum(u.max_numel() for u in values if u is u.base and u.op_in_backward_slice_with_self(Ops.PARAM))
-  return work <= (SMALL_SLICE_WORK if small_stack(renderer(device)) else MAX_SLICE_WORK)
 
 # ***** pointwise bodies *****
 
@@ -187,7 +174,7 @@ def _has_short_vectors(p:_Problem, costly:bool) -> bool: return p.fixed and (cos
 
 STRIDED_TURN = 2
 
-def _is_strided(p:_Problem, ren:Renderer) -> bool: return _is_clang(ren) and not small_stack(ren) and p.fixed and p.inner < SIMD_LANES
+def _is_strided(p:_Problem, ren:Renderer) -> bool: return is_clang(ren) and not small_stack(ren) and p.fixed and p.inner < SIMD_LANES
 
 def _strided_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   chunk = _cpu_chunk(scan, p, threads, STRIDED_TURN, costly=True)
@@ -195,7 +182,7 @@ def _strided_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
 
 def _runs_along_simd(scan:UOp, p:_Problem, ren:Renderer) -> bool:
   """The network takes each step three times over, which pays for a light body."""
-  return _is_clang(ren) and _is_light(scan) and p.fixed and p.inner == 1 and p.length >= SIMD_LANES
+  return is_clang(ren) and _is_light(scan) and p.fixed and p.inner == 1 and p.length >= SIMD_LANES
 
 def _simd_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   # one thread keeps up with its memory, and chunks move half as much again

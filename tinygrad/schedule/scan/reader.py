@@ -14,10 +14,8 @@ class Reader:
     self.at = functools.cache(self._at)
 
   def _at(self, u:UOp, index:tuple[UOp, ...]) -> UOp:
-    u = self.k.held.get(u, u)
     if u.op in (Ops.CONST, Ops.RANGE) or (u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU): return u
     if u.op in GroupOp.Movement: return self._view(u, index)
-    if u.op in (Ops.BUFFER, Ops.AFTER) and u.addrspace is AddrSpace.REG: return u.index(*index)
     self.reads[u] += 1
     if u.is_virtual or self._fuses(u):
       if u.op in GroupOp.Elementwise: return u.replace(src=tuple(self.at(s, broadcast_rngs(u, s, index)) for s in u.src))

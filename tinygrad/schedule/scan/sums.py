@@ -27,7 +27,7 @@ def with_errors(scan:UOp) -> UOp:
   """A sum with a second leaf, for what each result has lost."""
   carry, inputs = (params(role, scan.src * 2, scalar=True) for role in ("carry", "input"))
   body = Body(carry, inputs, two_sum(carry[0], carry[1] + inputs[0]))
-  return replace(scan.arg, body=body, associative=False).node(scan.src[0], scan.src[0].const_like(0))
+  return replace(scan.arg, body=body).node(scan.src[0], scan.src[0].const_like(0))
 
 class SumCarry(Carry):
   """A chunk is summed from zero, just as it was for its total. Its base, which is `with_errors`, is added to each result."""

@@ -19,8 +19,9 @@ class ReadoutPlan(NamedTuple):
 
 def reads_out(scan:UOp, is_compared:bool) -> bool:
   """Whether it is worth not storing the states."""
+  if not scan.arg.body.pointwise or scan.device is None: return False
   shape, axis = scan.src[0].shape, scan.arg.axis
-  if not scan.arg.body.pointwise or scan.device is None or not all_int(lanes:=shape[:axis] + shape[axis+1:]): return False
+  if not all_int(lanes:=shape[:axis] + shape[axis+1:]): return False
   if prod(lanes) < FEWEST_LANES or scan.src[0].max_shape[axis] <= 2 or plans.pools(scan, Saving.NONE): return False
   ren = plans.renderer(scan.device)
   return not plans.small_stack(ren) and not plans.drifts(scan) and (not is_compared or _rounds_as_if_stored(scan, ren))

@@ -93,7 +93,7 @@ class Tile:
     return UOp.group(*done)
 
   def _loops(self, statement:UOp, after:tuple[UOp, ...]) -> UOp:
-    if not self.items: statement = _without_branches(self.k, statement)
+    if not self.items: statement = without_branches(self.k, statement)
     items = dict(zip([self.lane], self.items))
     cells = [c for c in self.cells_of(statement) if c not in items]
     loops = tuple(self.k.loops(c.src[0], kind=AxisType.SIMD if c is self.lane else AxisType.LOOP)[0] for c in cells)
@@ -101,7 +101,7 @@ class Tile:
     arrays = {b: b.after(*after, *(loops if b.addrspace is AddrSpace.REG else ())) for b in self.buffers}
     return statement.substitute(items | dict(zip(cells, loops)) | arrays, walk=True).end(*loops)
 
-def _without_branches(k:Builder, statement:UOp) -> UOp:
+def without_branches(k:Builder, statement:UOp) -> UOp:
   """C evaluates only one side of a select. A load on that side would keep the loop from being vectorized."""
   @functools.cache
   def rebuilt(u:UOp) -> UOp:

@@ -1,0 +1,141 @@
+# One kernel for a whole recurrence. A task takes a tile of lanes through every step, with the carry and the step's values in arrays.
+from dataclasses import replace
+from typing import NamedTuple
+from tinygrad.codegen.simplify import pm_load_collapse
+from tinygrad.dtype import AddrSpace
+from tinygrad.helpers import argsort, ceildiv, prod
+from tinygrad.schedule.scan.builder import Builder, Index, Output, simplify
+from tinygrad.schedule.scan.plan import max_buffers, renderer
+from tinygrad.schedule.scan.reader import Reader
+from tinygrad.schedule.scan.recurrence import plan as plans
+from tinygrad.schedule.scan.recurrence.held import Held
+from tinygrad.schedule.scan.recurrence.program import Arrays, Emitter, Parts, Repeat, Statement
+from tinygrad.schedule.scan.recurrence.tiles import Tiles
+from tinygrad.schedule.scan.recurrence.vector import Vectorizer
+from tinygrad.uop.axis import cut
+from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, graph_rewrite
+from tinygrad.uop.recurrence import Keep, Recurrence, steps_first
+
+class Built(NamedTuple):
+  call: UOp
+  sums: dict[int, UOp]  # the value of each output that the call leaves in parts, and not in its destination
+
+def one_kernel(r:Recurrence, dests:list[UOp], max_bufs:dict[str, int]) -> Built|None:
+  if not plans.fits_a_kernel(r): return None
+  assert r.device is not None
+  plan = plans.choose(r, renderer(r.device))
+  for fuse in (True, False):
+    kernel = _Kernel(Builder(fuse), r, plan)
+    if (call:=kernel.call(dests)) is None: return None
+    if len(call.src[1:]) <= max_buffers(r.device, max_bufs):
+      return Built(call, {i: Output(parts, parts).after(call).sum(0, dtype=parts.dtype) for i,parts in kernel.tiles.parts.items()})
+  return None
+
+class _StepReader(Reader):
+  """Computes `root` from the arrays. It never computes a captured tensor, which is the same at every step."""
+  def __init__(self, kernel:'_Kernel', root:UOp):
+    super().__init__(kernel.k, size=0)
+    self.kernel, self.root = kernel, root
+
+  def _at(self, u:UOp, index:Index) -> UOp:
+    if u in self.kernel.arrays_of and u is not self.root: return self.at(self.kernel.arrays_of[u], index)
+    if u in self.kernel.current: return Reader(self.k, u.max_numel()).at(self.kernel.current[u], index)
+    if u.op is Ops.BUFFER and u.addrspace in (AddrSpace.REG, AddrSpace.LOCAL): return u.index(*index)
+    return super()._at(u, index)
+
+  def _fuses(self, u:UOp) -> bool: return u in self.kernel.r.varying
+
+class _Kernel:
+  def __init__(self, k:Builder, whole:Recurrence, plan:plans.RecurrencePlan):
+    self.k, self.plan, self.tiles, self.arrays = k, plan, Tiles(k, whole, plan), Arrays(k)
+    self.r = r = _without_aliases(self.tiles.recurrence)
+    self.items = k.loops(plan.items, kind=AxisType.LOCAL) if plan.items else ()
+    self.step, = k.loops(r.length)
+    self.vectorizer = Vectorizer(k, self.arrays, self.step)
+    self.current = {x.param: self._at_step(x.steps) for x in r.inputs}
+    self.arrays_of: dict[UOp, UOp] = {}  # views, with the shape of their values
+
+  def call(self, dests:list[UOp]) -> UOp|None:
+    r, dests = self.r, [self.tiles.destination(i, dest) for i,dest in enumerate(dests)]
+    self.arrays_of = {c.param: self._array(c.param) for c in r.carry}
+    sums = {i: self._array(out.value) for i,out in enumerate(r.outputs) if out.keep is Keep.SUM}
+    start = [s for c in r.carry for s in self._assign(self.arrays_of[c.param], c.initial)]
+    start += [s for total in sums.values() for s in self._assign(total, total.const_like(0))]
+    step = self._step(dests, sums)
+    ends = sums | {i: self.arrays_of[out.value] for i,out in enumerate(r.outputs) if out.keep is Keep.LAST}
+    end = [s for i,array in ends.items() for s in self._assign(dests[i], array, output=i)]
+
+    launch = self.tiles.tiling.launch
+    if self.plan.launch.grid and sum(array.nbytes() for array in self.arrays.all) > self.plan.private_bytes: return None
+    spilled = self.arrays.spilled(self.plan.private_bytes, launch[0], int(launch[0].vmax) + 1, r.device)
+    start = self.vectorizer.prologue + start
+    program = [*start, Repeat((self.step,), step), *end]
+    done = Emitter(self.arrays, spilled, barriers=bool(self.items)).sequence(program, (*launch, *self.items))
+    return self.k.call("scan_steps", self.tiles.placed(done))
+
+  def _step(self, dests:list[UOp], sums:dict[int, UOp]) -> Parts:
+    r = self.r
+    held = Held(r, {p for p,x in self.current.items() if self._holds_input(p, x)})
+    in_place = {c.result: self.arrays_of[c.param] for c in r.carry if held.overwrites(c.param, c.result)}
+    def stores(of_carry:bool) -> Parts:
+      kept = [(i, out) for i,out in enumerate(r.outputs) if out.keep is not Keep.LAST and (out.value.base in carry) == of_carry]
+      return [s for i,out in kept for s in (self._assign(sums[i], out.value, adds=True) if i in sums else
+                                            self._assign(self._at_step(steps_first(dests[i], out.axis)), out.value, output=i))]
+    carry = {c.param for c in r.carry}
+    program = stores(of_carry=True)
+    for u in held.values:
+      array = in_place[u] if u in in_place else self._array(u)
+      program += self._assign(array, u, computes=True)
+      self.arrays_of[u] = array
+    program += stores(of_carry=False)
+    moved = [c for c in r.carry if c.result is not c.param and in_place.get(c.result) is not self.arrays_of[c.param]]
+    return program + [s for c in moved for s in self._assign(self.arrays_of[c.param], c.result)]
+
+  def _holds_input(self, param:UOp, x:UOp) -> bool:
+    """An input is read where it lies, unless it has to be computed or transposed."""
+    is_computed = self.k.fuse and x.base.op in GroupOp.Elementwise
+    return x.device is not None and (is_computed or self.tiles.vector_axis(param) is not None)
+
+  def _at_step(self, x:UOp) -> UOp:
+    return cut(x, 0, self.r.length - 1 - self.step if self.r.reverse else self.step, 1).reshape(x.shape[1:])
+
+  def _array(self, u:UOp) -> UOp:
+    order = sorted(range(u.ndim), key=lambda d: d == self.tiles.vector_axis(u))
+    array = self.arrays.new(u.max_numel(), u.dtype, AddrSpace.LOCAL if self.items else AddrSpace.REG)
+    return array.reshape(tuple(u.max_shape[d] for d in order)).permute(argsort(order)).shrink_to(u.shape)
+
+  def _assign(self, dest:UOp, value:UOp, computes:bool=False, adds:bool=False, output:int|None=None) -> Parts:
+    index = self.k.loops(*dest.shape)
+    reader = _StepReader(self, value if computes else UOp(Ops.NOOP))
+    target, new = simplify(UOp.sink(reader.at(dest, index), reader.at(value, index))).src
+    new = graph_rewrite(new, pm_load_collapse)
+    s = Statement(target, target + new if adds else new, ())
+    s = s._replace(loops=_in_memory_order([r for r in index if r.vmax > 0 or r in target.ranges], target))
+    if output is not None: s = _only_if(self.tiles.writes(output), s)
+    if self.plan.simd: return self.vectorizer.fit(s)
+    return [_shared_out(self.k, s, *self.items)] if self.items else [s]
+
+def _without_aliases(r:Recurrence) -> Recurrence:
+  """A result that is a view of a carry gets an array, or it could be read after that carry has moved on."""
+  carry = {c.param for c in r.carry}
+  return replace(r, carry=tuple(c._replace(result=UOp.const(True).where(c.result, c.result))
+                                if c.result.base in carry and c.result is not c.param else c for c in r.carry))
+
+def _in_memory_order(loops:list[UOp], target:UOp) -> Index:
+  def stride(loop:UOp) -> int:
+    return min((abs(term.const_factor()) for term in target.src[1].split_uop(Ops.ADD) if loop in term.ranges), default=0)
+  return tuple(sorted(loops, key=stride, reverse=True))
+
+def _only_if(condition:UOp, s:Statement) -> Statement:
+  if condition.op is Ops.CONST and condition.val: return s
+  buffer, index = s.target.src
+  return s._replace(target=buffer.index(index.get_idx().valid(index.get_valid() & condition)))
+
+def _shared_out(k:Builder, s:Statement, item:UOp) -> Statement:
+  """Neighbouring work items take neighbouring cells."""
+  sizes, items = [r.src[0].ssimplify() for r in s.loops], int(item.vmax) + 1
+  turn, = k.loops(ceildiv(prod(sizes), items))
+  cell = turn * items + item
+  digits = {r: cell // prod(sizes[i+1:]) % sizes[i] for i,r in enumerate(s.loops)}
+  target, value = UOp.sink(s.target, s.value).substitute(digits, walk=True).src
+  return _only_if(cell < prod(sizes), Statement(target, value, (turn,)))
