@@ -20,7 +20,7 @@ UNHOOKS = {
   ),
   "step-simd": (
     _remove(STEP_KERNEL, "_Kernel.__init__", "Assign Vectorizer"),
-    _remove(STEP_KERNEL, "_Kernel._assign", "If vectorizer"),
+    _remove(STEP_KERNEL, "_Kernel._fit", "If vectorizer"),
     _remove(STEP_KERNEL, "_Kernel.call", "Assign prologue"),
   ),
   "step-kernel": (

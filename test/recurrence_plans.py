@@ -26,7 +26,7 @@ def all_plans():
   return ["rules", *(["item", "workgroup"] if has_local() else on_cpu), "repeated"]
 
 @contextlib.contextmanager
-def planned(name):
+def planned(name, fits_webgpu=True):
   with contextlib.ExitStack() as stack:
     def patch(module, name, fn): return stack.enter_context(mock.patch.object(module, name, side_effect=fn))
     stack.enter_context(Context(SCACHE=0))
@@ -34,5 +34,5 @@ def planned(name):
     if name in CHANGES: patch(plans, "choose", lambda r, ren, choose=plans.choose: CHANGES[name](choose(r, ren)))
     kernel, repeated = patch(recurrence, "one_kernel", recurrence.one_kernel), patch(recurrence, "repeated", recurrence.repeated)
     yield
-    # WebGPU's 8 buffers to a kernel are too few for some gradients
-    assert kernel.called and (repeated.called == (name == "repeated") or Device.DEFAULT == "WEBGPU"), f"a scan did not take the plan {name!r}"
+    repeats = name == "repeated" or (Device.DEFAULT == "WEBGPU" and not fits_webgpu)  # whose kernels take 8 buffers
+    assert kernel.called and repeated.called == repeats, f"a scan did not take the plan {name!r}"

@@ -70,5 +70,8 @@ def forced(lowering):
     if lowering in OF_SLICES: patch(batch, "choose", lambda _, __, for_gradient: OF_SLICES[lowering][for_gradient])
     if lowering == "tree": patch(scan_trace, "can_batch", lambda *_: False)
     builder = patch(*BUILDERS[lowering], getattr(*BUILDERS[lowering]))
+    repeated = patch(recurrence, "repeated", recurrence.repeated)
     yield
+    # a gradient can need more than WebGPU's 8 buffers
+    assert not repeated.called or Device.DEFAULT == "WEBGPU", "a scan fell back to repeated kernels"
     assert builder.called, f"no scan took the lowering {lowering!r}"

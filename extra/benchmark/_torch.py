@@ -53,13 +53,14 @@ def _crf(start:Any, transition:Any, emission:Any, tags:Any) -> Any:
   return _forward(start, transition, emission)[:, -1].logsumexp(-1) - tagged
 
 def _kalman(y:Any, F:Any, Q:Any, H:Any, R:Any, mean:Any, cov:Any) -> Any:
-  means, covs, cov = [], [], cov.expand(*y.shape[:-2], *cov.shape)
+  """With no missing values, the lanes share their covariance."""
+  means, covs = [], []
   for seen in y.unbind(-2):
     gain = torch.linalg.solve(H @ cov @ H.T + R, H @ cov).mT
     means.append(mean + (gain @ (seen - mean @ H.T)[..., None])[..., 0])
     covs.append(cov - gain @ H @ cov)
     mean, cov = means[-1] @ F.T, F @ ((covs[-1] + covs[-1].mT) / 2) @ F.T + Q
-  return torch.stack(means, -2), torch.stack(covs, -3)
+  return torch.stack(means, -2), torch.stack(covs).expand(*y.shape[:-1], *cov.shape).contiguous()
 
 def _gru(x:Any, *weights:Any) -> Any:
   """The op behind torch.nn.GRU."""

@@ -43,10 +43,13 @@ class _Chain:
 
   def total(self, shifts:Tensor) -> Tensor:
     # cumsum makes up for its rounding, and sum does not
-    return self.live.where(shifts, 0).cumsum(-2)[..., -1, 0]
+    return self.live.where(shifts, 0).cumsum(-2)[..., -1:, 0].sum(-1)
 
 def forward_backward(start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None=None) -> tuple[Tensor, Tensor]:
-  """The log likelihood (...) of each sequence, and the probability (..., length, states) of each state at each step. That is 0 past its end."""
+  """
+  The log likelihood (...) of each sequence, and the probability (..., length, states) of each state at each step.
+  That is 0 past the end of a sequence, and NaN throughout one that cannot happen.
+  """
   chain = _Chain(start, transition, emission, lengths)
 
   def forward(prior:Tensor, x:tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:

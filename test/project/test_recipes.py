@@ -241,6 +241,16 @@ class TestHmm:
     emission = Tensor([[0., -200], [-np.inf, 0]])
     close(hmm.forward_backward(Tensor([0., 0]), Tensor.eye(2).log(), emission)[1], [[0, 1], [0, 1]])
 
+  def test_no_steps_and_no_way(self):
+    assert [t.tolist() for fn in (hmm.forward_backward, hmm.viterbi) for t in fn(*self.ours[:2], self.ours[2][:0])] == [0, [], 0, []]
+    likelihood, posterior = hmm.forward_backward(Tensor([0., 0]), Tensor.eye(2).log(), Tensor.eye(2).log())
+    assert likelihood.item() == -np.inf and np.isnan(posterior.numpy()).all()
+
+  def test_associative_forms(self):
+    steps = (Tensor.arange(150) == 0).reshape(-1, 1, 1).where(*self.ours[:2]) + self.ours[2].unsqueeze(1)
+    close(steps.associative_scan(hmm.log_matmul)[-1, 0].logsumexp(), self.theirs.score(self.seen))
+    close(steps.associative_scan(hmm.max_matmul)[-1, 0].max(), self.theirs.decode(self.seen)[0])
+
   def test_crf_loss(self):
     def by_all_paths(_, start, transition, emission, tags, lengths):
       def score(lane, path): return start[path[0]] + transition[path[:-1], path[1:]].sum() + emission[lane, range(len(path)), path].sum()

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings, strategies as st
-from tinygrad import Tensor, Variable, getenv
-from test.recurrence_helpers import compare_scan, delta_rule, forward_algorithm, gru, rnn
+from tinygrad import Context, Tensor, Variable, getenv
+from test.recurrence_helpers import compare_scan, delta_rule, forward_algorithm, gru, recurrences, rnn
 from test.recurrence_plans import all_plans, planned
 from test.scan_helpers import ints, to_numpy, to_tensor, uniform, where
 
@@ -18,9 +18,7 @@ def largest(x): return x.amax(-1, keepdim=True) if torch.is_tensor(x) else x.max
 @pytest.mark.usefixtures("plan")
 class TestSteps:
   def test_rnn(self): compare_scan(lambda *args: rnn(*args, 1, True), uniform(5, 3, 4), uniform(5, 4), uniform(4, 4))
-  def test_gru(self): compare_scan(gru, uniform(2, 4, 2), uniform(4, 8), uniform(2, 24), uniform(8, 24) / 3)
   def test_forward_algorithm(self): compare_scan(forward_algorithm, uniform(3, 7, 3), uniform(7, 3), uniform(3, 3))
-  def test_delta_rule(self): compare_scan(delta_rule, uniform(2, 3, 4), uniform(2, 3, 4, seed=1), uniform(2, 3, 5), uniform(2, 4, 5))
 
   def test_carries_swap_and_turn(self):
     compare_scan(lambda scan, x, a, b: scan(x, lambda c, x: ((c[1].T, c[0], c[2].flip(0) + x), c[0] + c[2]), (a, b, a * b)),
@@ -44,10 +42,34 @@ class TestSteps:
     Tensor.realize(last, count, *ys)
     assert (ys[0].tolist(), last.tolist(), ys[1].tolist(), count.item()) == (np.maximum.accumulate(x).tolist(), x.max(0).tolist(), [0, 1, 2, 3], 4)
 
+  def test_variable_lanes_and_state(self):
+    x = to_tensor(a := ints(2, 5, 4, high=5))[:, :Variable("n", 1, 5).bind(4), :Variable("k", 1, 4).bind(3)]
+    last, _ = x.scan(lambda h, x: (h.sum(-1, keepdim=True) * x, None), x[0])
+    a = a[:, :4, :3]
+    np.testing.assert_array_equal(to_numpy(last.pad_to(5, 4))[:4, :3], (a[0].sum(1, keepdims=True) * a[0]).sum(1, keepdims=True) * a[1])
+
   @pytest.mark.parametrize("reverse", [False, True])
   def test_variable_length(self, reverse):
     last, ys = Tensor([1, 2, 3, 4, 5])[:Variable("n", 1, 5).bind(3)].scan(lambda n, x: (n * 10 + x, n), 0, reverse=reverse)
     assert (last.item(), ys.pad_to(5).tolist()) == ((321, [32, 3, 0, 0, 0]) if reverse else (123, [0, 1, 12, 0, 0]))
+
+@pytest.mark.parametrize("name", all_plans())
+class TestManyBuffers:
+  def test_gru(self, name):
+    with planned(name, fits_webgpu=False): compare_scan(gru, uniform(2, 4, 2), uniform(4, 8), uniform(2, 24), uniform(8, 24) / 3)
+  def test_delta_rule(self, name):
+    with planned(name, fits_webgpu=False): compare_scan(delta_rule, uniform(2, 3, 4), uniform(2, 3, 4, seed=1), uniform(2, 3, 5), uniform(2, 4, 5))
+
+@pytest.mark.parametrize("limit,count", [(4, 1), (3, 1), (2, 0)], ids=["fused", "unfused", "repeated"])
+def test_few_buffers(limit, count):
+  def program(scan, x, y, w): return scan(x * y, lambda h, x: (h.sum() * w + x, None), x.const_like(0)[0] if scan is Tensor.scan else 0 * x[0])
+  with Context(MAX_KERNEL_BUFFERS=limit):
+    assert len(recurrences(program(Tensor.scan, Tensor.empty(3, 2), Tensor.empty(3, 2), Tensor.empty(2))[0])) == count
+    if count: compare_scan(program, uniform(3, 2), uniform(3, 2, seed=1), uniform(2), order=0)
+
+@pytest.mark.skipif(bool(getenv("TYPED")), reason="stock cannot validate under TYPED=1")
+def test_validate_with_cpu():
+  with Context(VALIDATE_WITH_CPU=1): compare_scan(rnn, uniform(3, 2, 40), uniform(2, 40), uniform(40, 40) / 9, order=0)
 
 # each maps two values of the carry's shape (lanes, size) and a square matrix to another such value
 OPS = [

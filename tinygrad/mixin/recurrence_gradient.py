@@ -1,5 +1,6 @@
 # The gradient of a recurrence is a recurrence the other way. It carries the gradient of the carry, and reads the carry before each step.
-from typing import Sequence
+from dataclasses import replace
+from typing import Callable, NamedTuple, Sequence
 from tinygrad.dtype import dtypes, sum_acc_dtype
 from tinygrad.mixin.recurrence_stretches import in_stretches, stretch
 from tinygrad.uop.ops import GroupOp, Ops, UOp
@@ -22,42 +23,53 @@ def _pull_back(values:Sequence[UOp], seeds:Sequence[UOp], targets:Sequence[UOp])
   found = compute_gradient(UOp.maketuple(*values), UOp.maketuple(*seeds), set(targets))
   return {x: found[x].cast(x.dtype) for x in targets if x in found and x.is_floating_point()}
 
-def _backward(r:Recurrence, history:list[UOp], seeds:dict[int, UOp], targets:list[UOp]) -> dict[UOp, UOp]:
-  if stretch(needed:=r.only(list(seeds))): return _pull_back(in_stretches(needed), list(seeds.values()), targets)
-  inputs = [*r.inputs, *[Input(c.param, steps_first(x, r.every(c.param).axis)) for c,x in zip(r.carry, history)]]
-  last: dict[UOp, UOp] = {}
-  seeded: list[tuple[UOp, UOp]] = []
-  for out,seed in ((r.outputs[i], seed) for i,seed in seeds.items()):
-    if out.keep is Keep.LAST: last[out.value] = seed
-    elif out.keep is Keep.SUM: seeded.append((out.value, seed))
+class _Seeds(NamedTuple):
+  """The gradients of the outputs, as the backward step sees them."""
+  of_last: dict[UOp, UOp]           # by the carry's param
+  of_values: list[tuple[UOp, UOp]]  # a value of the step, and its gradient there
+  inputs: list[Input]               # that those gradients are read from
+
+def _seeds(r:Recurrence, by_output:dict[int, UOp]) -> _Seeds:
+  seeds = _Seeds({}, [], [])
+  for i,seed in by_output.items():
+    out = r.outputs[i]
+    if out.keep is Keep.LAST: seeds.of_last[out.value] = seed
+    elif out.keep is Keep.SUM: seeds.of_values.append((out.value, seed))
     else:
-      inputs.append(Input(stand_in(out.value, r.device), steps_first(seed, out.axis)))
-      seeded.append((out.value, inputs[-1].param))
+      seeds.inputs.append(Input(stand_in(out.value, r.device), steps_first(seed, out.axis)))
+      seeds.of_values.append((out.value, seeds.inputs[-1].param))
+  return seeds
 
-  later, grads = _step_gradient(r, seeded, list(last), targets)
-  carry = tuple(Carry(g, last.get(c.param, g.const_like(0)), grads.get(c.param, g.const_like(0))) for c,g in later.items())
-  outputs = {c.initial: Output(Keep.LAST, g) for c,g in later.items()} | {x.steps: r.every(grads[x.param]) for x in r.inputs if x.param in grads}
-  terms: dict[UOp, UOp] = {}
-  sums = {x: _sum_over_steps(grads[x], terms) for x in targets if x in grads}
-  all_outputs = (*outputs.values(), *[Output(Keep.SUM, term.cast(total.dtype)) for term,total in terms.items()])
-  found = Recurrence(carry, tuple(inputs), all_outputs, r.length, not r.reverse, r.device, r.axis)()
-  totals = dict(zip(terms.values(), found[len(outputs):]))
-  return {x: steps_first(g, out.axis) if out.keep is Keep.EVERY else g for (x,out),g in zip(outputs.items(), found)} | \
-         {x: g.substitute(totals, walk=True).cast(x.dtype) for x,g in sums.items()}
+def _backward(r:Recurrence, history:list[UOp], by_output:dict[int, UOp], targets:list[UOp]) -> dict[UOp, UOp]:
+  if stretch(needed:=r.only(list(by_output))): return _pull_back(in_stretches(needed), list(by_output.values()), targets)
+  seeds = _seeds(r, by_output)
+  carried, grads = _step_gradient(r, seeds, targets)
+  carry = [Carry(g, seeds.of_last.get(c.param, g.const_like(0)), grads.get(c.param, g.const_like(0))) for c,g in carried.items()]
+  before = [Input(c.param, steps_first(x, r.every(c.param).axis)) for c,x in zip(r.carry, history)]
 
-def _step_gradient(r:Recurrence, seeded:list[tuple[UOp, UOp]], reached:list[UOp], targets:list[UOp]) -> tuple[dict[Carry, UOp], dict[UOp, UOp]]:
+  # each gradient is first written in terms of stand-ins for the outputs of the backward recurrence
+  outputs: dict[Output, UOp] = {}
+  def result(out:Output) -> UOp: return outputs.setdefault(out, stand_in(out.value, r.device, out.shape(r.length)))
+  found = {c.initial: result(Output(Keep.LAST, g)) for c,g in carried.items()}
+  found |= {x.steps: steps_first(result(out:=r.every(grads[x.param])), out.axis) for x in r.inputs if x.param in grads}
+  found |= {x: _sum_over_steps(grads[x], result).cast(x.dtype) for x in targets if x in grads}
+  backward = replace(r, carry=tuple(carry), inputs=(*r.inputs, *before, *seeds.inputs), outputs=tuple(outputs), reverse=not r.reverse)
+  results = dict(zip(outputs.values(), backward.results()))
+  return {x: g.substitute(results, walk=True) for x,g in found.items()}
+
+def _step_gradient(r:Recurrence, seeds:_Seeds, targets:list[UOp]) -> tuple[dict[Carry, UOp], dict[UOp, UOp]]:
   """A param for the gradient of each carry that one reaches, and the gradients of the step's params and of `targets`."""
-  stand_ins = {c: stand_in(c.param, r.device) for c in r.carry}
+  stand_ins, reached = {c: stand_in(c.param, r.device) for c in r.carry}, set(seeds.of_last)
   while True:
-    later = {c: g for c,g in stand_ins.items() if c.param in reached}
-    pairs = [*seeded, *[(c.result, g) for c,g in later.items()]]
+    carried = {c: g for c,g in stand_ins.items() if c.param in reached}
+    pairs = [*seeds.of_values, *[(c.result, g) for c,g in carried.items()]]
     grads = _pull_back([y for y,_ in pairs], [g for _,g in pairs], r.params + targets)
-    if not (more:=[c.param for c in r.carry if c.param in grads and c not in later]): return later, grads
-    reached = reached + more
+    if not (more:={c.param for c in r.carry if c.param in grads} - reached): return carried, grads
+    reached |= more
 
-def _sum_over_steps(u:UOp, terms:dict[UOp, UOp]) -> UOp:
-  """Takes the sum inside as far as it can, where it meets any sum over lanes. `terms` gets a stand-in for each sum that is left."""
-  if u.op in GroupOp.Movement: return u.replace(src=(_sum_over_steps(u.src[0], terms), *u.src[1:]))
-  if u.op is Ops.ADD: return _sum_over_steps(u.src[0], terms) + _sum_over_steps(u.src[1], terms)
-  if u.op is Ops.CAST and u.src[0].is_floating_point() and u.src[0].dtype not in dtypes.weaks: return _sum_over_steps(u.src[0], terms)
-  return terms.setdefault(u, stand_in(u.cast(sum_acc_dtype(u.dtype)), u.device))
+def _sum_over_steps(u:UOp, result:Callable[[Output], UOp]) -> UOp:
+  """Takes the sum inside as far as it can, where it meets any sum over lanes."""
+  if u.op in GroupOp.Movement: return u.replace(src=(_sum_over_steps(u.src[0], result), *u.src[1:]))
+  if u.op is Ops.ADD: return _sum_over_steps(u.src[0], result) + _sum_over_steps(u.src[1], result)
+  if u.op is Ops.CAST and u.src[0].is_floating_point() and u.src[0].dtype not in dtypes.weaks: return _sum_over_steps(u.src[0], result)
+  return result(Output(Keep.SUM, u.cast(sum_acc_dtype(u.dtype))))

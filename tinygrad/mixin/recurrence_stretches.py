@@ -22,7 +22,7 @@ def in_stretches(r:Recurrence) -> list[UOp]:
   inner = replace(r, outputs=(*[out._replace(axis=0) for out in r.outputs], *[Output(Keep.LAST, c.param) for c in r.carry]), axis=0)
   def run(initial:Sequence[UOp], xs:Sequence[UOp], length:int) -> list[UOp]:
     carry = tuple(c._replace(initial=x) for c,x in zip(r.carry, initial))
-    return replace(inner, carry=carry, inputs=tuple(Input(x.param, steps) for x,steps in zip(r.inputs, xs)), length=length)()
+    return replace(inner, carry=carry, inputs=tuple(Input(x.param, steps) for x,steps in zip(r.inputs, xs)), length=length).results()
 
   whole = [cut(x.steps, 0, rest if r.reverse else 0, count * size).unflatten(0, (count, size)) for x in r.inputs]
   before, current = [stand_in(c.param, r.device) for c in r.carry], [stand_in(x, r.device, x.shape[1:]) for x in whole]
@@ -30,7 +30,7 @@ def in_stretches(r:Recurrence) -> list[UOp]:
   last = {c.param: p for c,p in zip(r.carry, before)}
   outputs = tuple(Output(out.keep, last[out.value] if out.keep is Keep.LAST else y) for out,y in zip(inner.outputs, ys))
   carry = tuple(Carry(p, c.initial, y) for p,c,y in zip(before, r.carry, ys[own:]))
-  first = Recurrence(carry, tuple(map(Input, current, whole)), outputs, count, r.reverse, r.device)()
+  first = Recurrence(carry, tuple(map(Input, current, whole)), outputs, count, r.reverse, r.device).results()
   then = run(first[own:], [cut(x.steps, 0, 0 if r.reverse else count * size, rest) for x in r.inputs], rest) if rest else None
 
   def joined(i:int, out:Output) -> UOp:

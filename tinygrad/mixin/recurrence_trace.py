@@ -45,7 +45,7 @@ def traced_recurrence(xs:Any, fn:Callable[[Any, Any], Any], initial:Any, axis:in
                  steps[0].shape[0], reverse, device, axis)
   r = r.with_values(unshield(r.values, list(shields.values())))
   _check_step(r)
-  found = [first._wrap_uop(y) for y in r()]
+  found = [first._wrap_uop(y) for y in r.results()]
   return carry.of(found[:len(before)]), ys.of(found[len(before):])
 
 def _count(x:Any) -> str: return f" of {len(x)} items" if isinstance(x, (tuple, list, dict)) else ""

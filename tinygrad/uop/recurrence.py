@@ -97,7 +97,7 @@ class Recurrence:
     return replace(self, outputs=kept, carry=tuple(c for c in self.carry if c.param in needed),
                    inputs=tuple(x for x in self.inputs if x.param in needed))
 
-  def __call__(self) -> list[UOp]:
+  def results(self) -> list[UOp]:
     """The outputs, as tensors. The node also offers each carry before every step, which its gradient reads."""
     node = replace(self, outputs=self.outputs + tuple(self.every(c.param) for c in self.carry)).node()
     return [node.gettuple(i) for i in range(len(self.outputs))]
@@ -115,7 +115,7 @@ class Recurrence:
     groups = params("carry", [c.param for c in self.carry]), params("input", [x.param for x in self.inputs]), params("constant", self.captured)
     results = UOp.maketuple(*self.values).substitute(dict(zip(self.params + self.captured, flatten(groups))), walk=True)
     whole = UOp.maketuple(results, *[UOp.maketuple(*group) for group in groups])
-    variables = [u for u in whole.toposort(lambda u: not u.is_bound_var, enter_calls=False) for u in u.src if is_variable(u)]
+    variables = [s for u in whole.toposort(lambda u: not u.is_bound_var, enter_calls=False) for s in u.src if is_variable(s)]
     sizes = {v: v.param_like(i) for i,v in enumerate(dedup(variables))}
     values, carry, inputs, captured = (part.src for part in whole.substitute(sizes, walk=True).src)
     return Step(carry, inputs, values, (*captured, *sizes.values())), list(sizes)

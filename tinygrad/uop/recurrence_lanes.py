@@ -8,7 +8,8 @@ from tinygrad.uop.ops import GroupOp, Ops, UOp, sint, ssimplify
 from tinygrad.uop.recurrence import Carry, Input, Keep, Recurrence, stand_in
 from tinygrad.uop.scan import MARKERS, operands
 
-# where each batch axis is in a value, or None if the value is the same in all its lanes. a negative axis is one that the value sums over
+# where each batch axis is in a value, or None if the value is the same in all its lanes.
+# a reduce drops the leading axes of its src, so one that it sums over counts back from 0
 Axes = tuple[int|None, ...]
 
 class Use(NamedTuple):
@@ -112,8 +113,8 @@ def batch_axes(r:Recurrence) -> list[Lanes]:
 
 def sharded_lanes(r:Recurrence) -> Lanes|None:
   """A batch axis that something is sharded on."""
-  shard_axes = {c.param: c.initial.axis for c in r.carry} | {x.param: x.steps.axis and x.steps.axis - 1 for x in r.inputs}
-  shard_axes |= {u: u.axis for u in r.captured}
+  shard_axes = {c.param: c.initial.axis for c in r.carry} | {u: u.axis for u in r.captured}
+  shard_axes |= {x.param: x.steps.axis - 1 for x in r.inputs if x.steps.axis is not None}
   return next((lanes for lanes in batch_axes(r) if any(d is not None and d == shard_axes.get(u) for u,(d,) in lanes.uses(r))), None)
 
 class Part:

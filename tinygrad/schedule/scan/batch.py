@@ -21,7 +21,8 @@ def _expand(info:ScanInfo|ScanGradInfo, srcs:Sequence[UOp], for_gradient:bool) -
   lowering = choose(scan.loop(), scan.chunk_totals, for_gradient)
   if DEBUG >= 2: print(f"associative scan of {scan.length} steps: {lowering.value}")
   if lowering is Lowering.TREE: return scan.tree()
-  return scan.in_chunks() if lowering is Lowering.CHUNKS else scan.past_head() if for_gradient else scan.loop()()
+  if lowering is Lowering.CHUNKS: return scan.in_chunks()
+  return scan.past_head() if for_gradient else scan.loop().results()
 
 def _gradient(info:ScanGradInfo, srcs:Sequence[UOp]) -> list[UOp]:
   """Autograd of the lowering that was picked. It runs on stand-ins, so that a src which is made of another passes no gradient to it."""
@@ -71,7 +72,7 @@ class _Slices:
     """Never runs the body at the head, where a zero gradient times its derivative could be NaN."""
     reverse = self.info.reverse
     heads, rests = [head(x, 0, reverse) for x in self.steps], [cut(x, 0, int(not reverse), self.length - 1) for x in self.steps]
-    ys = self._recurrence(self._one, rests, [x.squeeze(0) for x in heads], None, axis=self.axis)()
+    ys = self._recurrence(self._one, rests, [x.squeeze(0) for x in heads], None, axis=self.axis).results()
     def joined(first:UOp, rest:UOp) -> UOp:
       rest = extend(rest, self.axis, 1, front=not reverse)
       return is_head(rest, self.axis, reverse).where(extend(steps_at(first, self.axis), self.axis, self.length - 1, reverse), rest)
@@ -87,9 +88,10 @@ class _Slices:
 
   def in_chunks(self) -> list[UOp]:
     chunks, reverse = self._chunks(), self.info.reverse
-    bases = [delay(y, 0, reverse) for y in self._from_head(self._one, self.chunk_totals()())()]
+    totals = self.chunk_totals().results()
+    bases = [delay(y, 0, reverse) for y in self._from_head(self._one, totals).results()]
     grid = UOp.const(0).expand(chunks[0].shape[:2])
-    ys = self._recurrence(self._many, chunks, bases, is_head(grid, 0, reverse) & is_head(grid, 1, reverse), axis=1)()
+    ys = self._recurrence(self._many, chunks, bases, is_head(grid, 0, reverse) & is_head(grid, 1, reverse), axis=1).results()
     start = grid.numel() - self.length if reverse else 0
     return [steps_at(cut(y.flatten(0, 1), 0, start, self.length), self.axis) for y in ys]
 

@@ -1,12 +1,10 @@
 # Which values of a step get an array, and a statement that fills it. The others are computed where they are read.
 from typing import NamedTuple
 from tinygrad.dtype import dtypes
-from tinygrad.schedule.scan.plan import COSTLY
+from tinygrad.schedule.scan.recurrence.plan import cells, op_cost
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 from tinygrad.uop.recurrence import Keep, Recurrence
 from tinygrad.uop.scan import is_const, operands
-
-SLOW = COSTLY | {Ops.RECIPROCAL, Ops.SQRT}
 
 class Read(NamedTuple):
   statement: UOp|int   # a held value, or the number of an output or a result that is copied
@@ -22,12 +20,12 @@ class Held:
     sums = {out.value for out in r.outputs if out.keep is Keep.SUM}
     always = always | {y.base for y in r.values if y not in sums and y.base not in r.params}
     for i,y in enumerate(r.values):
-      if y in self.reads: self.reads[y].add(Read(i, (), _cells(y) if y in sums else y.max_numel()))
+      if y in self.reads: self.reads[y].add(Read(i, (), cells(y) if y in sums else y.max_numel()))
     for u in reversed(r.varying):
       reads = self.reads[u]
       if u in always or (not (u in sums and len(reads) == 1) and self._needs_array(u)):
         self.values.insert(0, u)
-        reads = {Read(u, (), _cells(u))}
+        reads = {Read(u, (), cells(u))}
       if u.op in GroupOp.Movement|{Ops.STACK, Ops.REDUCE}: reads = {read._replace(views=(*read.views, _view(u))) for read in reads}
       for s in operands(u):
         if s in self.reads: self.reads[s] |= reads
@@ -41,7 +39,7 @@ class Held:
   def _is_cheap(self, u:UOp) -> bool:
     """One fast op on what is in arrays."""
     def is_in_array(s:UOp) -> bool: return s not in self.reads or s.op in (Ops.PARAM, Ops.REDUCE) or s.max_numel() < u.max_numel()
-    return u.op not in SLOW and all(is_in_array(s.base) for s in u.src)
+    return op_cost(u) == 1 and all(is_in_array(s.base) for s in u.src)
 
   def _is_negation(self, u:UOp) -> bool:
     """It becomes part of a subtraction."""
@@ -60,7 +58,5 @@ class Held:
       if isinstance(read.statement, int): return read.statement < len(self.r.outputs) and self.r.values[read.statement].base is param
       return read.statement in earlier or (read.statement is result and not read.views)
     return all(map(is_safe, self.reads[param]))
-
-def _cells(u:UOp) -> int: return (u.src[0] if u.op is Ops.REDUCE else u).max_numel()
 
 def _view(u:UOp) -> tuple: return (u.op, u.arg, *u.src[1:])

@@ -3,7 +3,7 @@ from dataclasses import replace
 from typing import NamedTuple
 from tinygrad.codegen.simplify import pm_load_collapse
 from tinygrad.dtype import AddrSpace
-from tinygrad.helpers import argsort, ceildiv, prod
+from tinygrad.helpers import argsort, ceildiv, partition, prod
 from tinygrad.schedule.scan.builder import Builder, Index, Output, simplify
 from tinygrad.schedule.scan.plan import max_buffers, renderer
 from tinygrad.schedule.scan.reader import Reader
@@ -14,7 +14,8 @@ from tinygrad.schedule.scan.recurrence.tiles import Tiles
 from tinygrad.schedule.scan.recurrence.vector import Vectorizer
 from tinygrad.uop.axis import cut
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, graph_rewrite
-from tinygrad.uop.recurrence import Keep, Recurrence, steps_first
+from tinygrad.uop.recurrence import Carry, Keep, Recurrence, steps_first
+from tinygrad.uop.scan_tree import fresh
 
 class Built(NamedTuple):
   call: UOp
@@ -32,13 +33,13 @@ def one_kernel(r:Recurrence, dests:list[UOp], max_bufs:dict[str, int]) -> Built|
   return None
 
 class _StepReader(Reader):
-  """Computes `root` from the arrays. It never computes a captured tensor, which is the same at every step."""
-  def __init__(self, kernel:'_Kernel', root:UOp):
+  """Computes a value from those that are in arrays so far. It never computes a captured tensor, which is the same at every step."""
+  def __init__(self, kernel:'_Kernel'):
     super().__init__(kernel.k, size=0)
-    self.kernel, self.root = kernel, root
+    self.kernel = kernel
 
   def _at(self, u:UOp, index:Index) -> UOp:
-    if u in self.kernel.arrays_of and u is not self.root: return self.at(self.kernel.arrays_of[u], index)
+    if u in self.kernel.arrays_of: return self.at(self.kernel.arrays_of[u], index)
     if u in self.kernel.current: return Reader(self.k, u.max_numel()).at(self.kernel.current[u], index)
     if u.op is Ops.BUFFER and u.addrspace in (AddrSpace.REG, AddrSpace.LOCAL): return u.index(*index)
     return super()._at(u, index)
@@ -63,7 +64,7 @@ class _Kernel:
     start += [s for total in sums.values() for s in self._assign(total, total.const_like(0))]
     step = self._step(dests, sums)
     ends = sums | {i: self.arrays_of[out.value] for i,out in enumerate(r.outputs) if out.keep is Keep.LAST}
-    end = [s for i,array in ends.items() for s in self._assign(dests[i], array, output=i)]
+    end = [s for i,array in ends.items() for s in self._store(i, dests[i], array)]
 
     launch = self.tiles.tiling.launch
     if self.plan.launch.grid and sum(array.nbytes() for array in self.arrays.all) > self.plan.private_bytes: return None
@@ -74,22 +75,27 @@ class _Kernel:
     return self.k.call("scan_steps", self.tiles.placed(done))
 
   def _step(self, dests:list[UOp], sums:dict[int, UOp]) -> Parts:
-    r = self.r
+    r, carry = self.r, {c.param for c in self.r.carry}
     held = Held(r, {p for p,x in self.current.items() if self._holds_input(p, x)})
     in_place = {c.result: self.arrays_of[c.param] for c in r.carry if held.overwrites(c.param, c.result)}
-    def stores(of_carry:bool) -> Parts:
-      kept = [(i, out) for i,out in enumerate(r.outputs) if out.keep is not Keep.LAST and (out.value.base in carry) == of_carry]
-      return [s for i,out in kept for s in (self._assign(sums[i], out.value, adds=True) if i in sums else
-                                            self._assign(self._at_step(steps_first(dests[i], out.axis)), out.value, output=i))]
-    carry = {c.param for c in r.carry}
-    program = stores(of_carry=True)
+    # the outputs of a carry go first, as it may be overwritten
+    first, then = partition([i for i,out in enumerate(r.outputs) if out.keep is not Keep.LAST], lambda i: r.outputs[i].value.base in carry)
+
+    program = [s for i in first for s in self._keep(i, sums.get(i, dests[i]))]
     for u in held.values:
       array = in_place[u] if u in in_place else self._array(u)
-      program += self._assign(array, u, computes=True)
+      program += self._assign(array, u)
       self.arrays_of[u] = array
-    program += stores(of_carry=False)
+    program += [s for i in then for s in self._keep(i, sums.get(i, dests[i]))]
     moved = [c for c in r.carry if c.result is not c.param and in_place.get(c.result) is not self.arrays_of[c.param]]
     return program + [s for c in moved for s in self._assign(self.arrays_of[c.param], c.result)]
+
+  def _keep(self, output:int, dest:UOp) -> Parts:
+    """Adds this step's value to the array of its sum, or stores it."""
+    out = self.r.outputs[output]
+    if out.keep is Keep.EVERY: return self._store(output, self._at_step(steps_first(dest, out.axis)), out.value)
+    s = self._statement(dest, out.value)
+    return self._fit(s._replace(value=s.target + s.value))
 
   def _holds_input(self, param:UOp, x:UOp) -> bool:
     """An input is read where it lies, unless it has to be computed or transposed."""
@@ -104,22 +110,25 @@ class _Kernel:
     array = self.arrays.new(u.max_numel(), u.dtype, AddrSpace.LOCAL if self.items else AddrSpace.REG)
     return array.reshape(tuple(u.max_shape[d] for d in order)).permute(argsort(order)).shrink_to(u.shape)
 
-  def _assign(self, dest:UOp, value:UOp, computes:bool=False, adds:bool=False, output:int|None=None) -> Parts:
-    index = self.k.loops(*dest.shape)
-    reader = _StepReader(self, value if computes else UOp(Ops.NOOP))
+  def _assign(self, array:UOp, value:UOp) -> Parts: return self._fit(self._statement(array, value))
+
+  def _store(self, output:int, dest:UOp, value:UOp) -> Parts: return self._fit(_only_if(self.tiles.writes(output), self._statement(dest, value)))
+
+  def _statement(self, dest:UOp, value:UOp) -> Statement:
+    index, reader = self.k.loops(*dest.shape), _StepReader(self)
     target, new = simplify(UOp.sink(reader.at(dest, index), reader.at(value, index))).src
-    new = graph_rewrite(new, pm_load_collapse)
-    s = Statement(target, target + new if adds else new, ())
-    s = s._replace(loops=_in_memory_order([r for r in index if r.vmax > 0 or r in target.ranges], target))
-    if output is not None: s = _only_if(self.tiles.writes(output), s)
+    loops = _in_memory_order([r for r in index if r.vmax > 0 or r in target.ranges], target)
+    return Statement(target, graph_rewrite(new, pm_load_collapse), loops)
+
+  def _fit(self, s:Statement) -> Parts:
     if self.plan.simd: return self.vectorizer.fit(s)
     return [_shared_out(self.k, s, *self.items)] if self.items else [s]
 
 def _without_aliases(r:Recurrence) -> Recurrence:
   """A result that is a view of a carry gets an array, or it could be read after that carry has moved on."""
   carry = {c.param for c in r.carry}
-  return replace(r, carry=tuple(c._replace(result=UOp.const(True).where(c.result, c.result))
-                                if c.result.base in carry and c.result is not c.param else c for c in r.carry))
+  def is_alias(c:Carry) -> bool: return c.result.base in carry and c.result is not c.param
+  return replace(r, carry=tuple(c._replace(result=fresh(c.result)) if is_alias(c) else c for c in r.carry))
 
 def _in_memory_order(loops:list[UOp], target:UOp) -> Index:
   def stride(loop:UOp) -> int:

@@ -28,7 +28,7 @@ def _ops(r:Recurrence, uses:list[Use]) -> list[Use]:
 
 def _divides_work(r:Recurrence, lanes:Lanes) -> bool:
   """Every task repeats the ops that do not have the axis."""
-  return sum(op_cost(u) * _cells(u) * (-1 if axis is None else 1) for u,(axis,) in _ops(r, lanes.uses(r))) >= 0
+  return sum(op_cost(u) * cells(u) * (-1 if axis is None else 1) for u,(axis,) in _ops(r, lanes.uses(r))) >= 0
 
 class _Problem:
   def __init__(self, r:Recurrence):
@@ -43,7 +43,7 @@ class _Problem:
     self.reduced = [use for use in self.ops if use.value.op is Ops.REDUCE]
 
   @property
-  def work(self) -> int: return to_max_shape((self.r.length,))[0] * sum(op_cost(u) * _cells(u) for u,_ in self.ops)
+  def work(self) -> int: return to_max_shape((self.r.length,))[0] * sum(op_cost(u) * cells(u) for u,_ in self.ops)
 
   def tasks(self, tile:list[int]) -> int: return prod(map(ceildiv, self.sizes, tile))
 
@@ -56,7 +56,9 @@ class _Problem:
 
 def _in_tile(use:Use, tile:list[int]) -> int: return prod(to_max_shape(resized(use.value.shape, use.axes, tile)))
 
-def _cells(u:UOp) -> int: return (u.src[0] if u.op is Ops.REDUCE else u).max_numel()
+def cells(u:UOp) -> int:
+  """That its loops cover."""
+  return (u.src[0] if u.op is Ops.REDUCE else u).max_numel()
 
 def choose(r:Recurrence, ren:Renderer) -> RecurrencePlan:
   p = _Problem(r)
@@ -118,7 +120,7 @@ def _step_cost(p:_Problem, vector:int|None) -> float:
     if vector is not None and axes[vector] is not None: return speedup(_vector_lanes(p.sizes[vector], threads=1))
     return 1 if (last:=_last_axis(u)) is None else speedup(u.max_shape[last])
   moved = sum(u.max_numel() for u,axes in p.streams if vector is not None and axes[vector] is not None)
-  return sum(op_cost(u) * _cells(u) / gain(u, axes) for u,axes in p.ops) + COPY_COST * moved
+  return sum(op_cost(u) * cells(u) / gain(u, axes) for u,axes in p.ops) + COPY_COST * moved
 
 def _vector_axis(p:_Problem) -> int|None:
   return min([None, *[b for b,size in enumerate(p.lanes.sizes) if isinstance(size, int)]], key=lambda b: _step_cost(p, b))
