@@ -17,8 +17,8 @@ CHANGES = {
   "tiled": lambda plan: _on_threads(plan)._replace(vector=None),
   "across lanes": lambda plan: _on_threads(plan)._replace(vector=0 if plan.tile else None),
   "spilled": lambda plan: _on_threads(plan)._replace(private_bytes=0),
-  "item": lambda plan: _in_threes(plan)._replace(items=0, launch=plan.launch._replace(workers=4)),
-  "workgroup": lambda plan: _in_threes(plan)._replace(items=8, launch=plan.launch._replace(workers=1)),
+  "item": lambda plan: plan._replace(items=0, launch=plan.launch._replace(workers=4)),
+  "workgroup": lambda plan: plan._replace(items=8, launch=plan.launch._replace(workers=1)),
 }
 
 def all_plans():

@@ -1,7 +1,7 @@
 """Sends scans to one lowering, and checks that they went there."""
 import contextlib
 from unittest import mock
-from tinygrad import Context
+from tinygrad import Context, Device
 from tinygrad.helpers import all_int
 from tinygrad.mixin import scan_trace
 from tinygrad.schedule.scan import batch, chunks, inline, loop, plan as plans, readout, recurrence

@@ -9,7 +9,7 @@ from tinygrad import Tensor, dtypes
 
 def _peak(x:Tensor, axis:int=-1) -> Tensor:
   """What to subtract from x to bring its maximum to zero."""
-  return ((peak := x.max(axis, keepdim=True).detach()) > -math.inf).where(peak, 0)
+  return ((peak := x.max(axis, keepdim=True).detach()).abs() < math.inf).where(peak, 0)
 
 def _logsumexp(x:Tensor, axis:int) -> Tensor:
   # Tensor.logsumexp is NaN where every term is -inf. the inner where keeps the gradient there at zero
@@ -21,16 +21,18 @@ def max_matmul(a:Tensor, b:Tensor) -> Tensor: return (a.unsqueeze(-1) + b.unsque
 
 class _Chain:
   """Checked inputs. Past the end of a sequence its emission is zero, whatever the padding holds."""
-  def __init__(self, start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None):
+  def __init__(self, start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None, takes_ints:bool=False):
     if emission.ndim < 2 or start.shape != emission.shape[-1:] or transition.shape != start.shape * 2:
       raise ValueError(f"expected shapes (k,), (k, k) and (..., length, k), got {start.shape}, {transition.shape} and {emission.shape}")
     *batch, length, states = emission.shape
     if lengths is not None and (lengths.shape != tuple(batch) or not dtypes.is_int(lengths.dtype)):
       raise ValueError(f"lengths must be integers of shape {tuple(batch)}, got {lengths.dtype} of shape {lengths.shape}")
-    dtype = (start + transition[0] + emission + 0.).dtype
+    dtype = (start + transition[0] + emission + (0 if takes_ints else 0.)).dtype
+    # the steps run in order, so each device needs all of them
+    if isinstance(devices := emission.device, tuple) and emission.uop.axis == len(batch): emission = emission.to(devices[0]).to(devices)
     self.axis, self.start, self.transition = len(batch), start.cast(dtype).expand(*batch, states), transition.cast(dtype)
     steps, end = Tensor.arange(length).unsqueeze(-1), Tensor(length)
-    left = (end if lengths is None else lengths.minimum(end)[..., None, None]) - steps
+    left = (end if lengths is None else lengths.int().minimum(end)[..., None, None]) - steps
     self.live, self.is_last = (mask.expand(*batch, length, 1) for mask in (left > 0, left == 1))
     self.emission = (emission if lengths is None else self.live.where(emission, 0)).cast(dtype)
 
@@ -70,7 +72,7 @@ def forward_backward(start:Tensor, transition:Tensor, emission:Tensor, lengths:T
 
 def viterbi(start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None=None) -> tuple[Tensor, Tensor]:
   """The log probability (...) of the likeliest path, and that path (..., length). It is -1 past the end of its sequence."""
-  chain = _Chain(start, transition, emission, lengths)
+  chain = _Chain(start, transition, emission, lengths, takes_ints=True)
 
   def forward(prior:Tensor, x:tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     emission, is_last = x

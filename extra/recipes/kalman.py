@@ -42,20 +42,27 @@ def _filter(model:Model, y:Tensor) -> tuple[Tensor, Tensor, Tensor]:
   if y.ndim < 2 or y.shape[-1] != model.H.shape[0]: raise ValueError(f"y must have shape (..., length, {model.H.shape[0]}), got {y.shape}")
   dtype = sum((part.sum() for part in model), y.sum() + 0.).dtype
   F, Q, H, R, mean, cov = (part.cast(dtype) for part in model)
-  batch, size = y.shape[:-2], int(H.shape[1])
+  batch, (seen_size, size) = y.shape[:-2], map(int, H.shape)
+  # the steps run in order, so each device needs all of them
+  if isinstance(devices := y.device, tuple) and y.uop.axis == len(batch): y = y.to(devices[0]).to(devices)
   # maps a state to its observation and itself, which have a joint distribution
-  both, noise = H.cat(Tensor.eye(size, dtype=dtype)).contiguous(), R.pad((0, size, 0, size)).contiguous()
+  both = H.cat(Tensor.eye(size, dtype=dtype)).contiguous()
+  noise = (R + Tensor.zeros(seen_size, seen_size, dtype=dtype, buffer=False)).pad((0, size, 0, size)).contiguous()
+  # a step ends with the move to the next one
+  matrices = {"noise": noise} | {name: m.roll(-1, -3) if m.ndim > 2 else m for name, m in (("F", F), ("Q", Q))}
+  by_step = {name: m.expand(*y.shape[:-1], *m.shape[-2:]) for name, m in matrices.items() if m.ndim > 2}
 
-  def step(prior:tuple[Tensor, Tensor], seen:Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
-    mean, cov, density = _observe(_apply(both, prior[0]), both @ prior[1] @ _t(both) + noise, seen)
+  def step(prior:tuple[Tensor, Tensor], x:tuple[Tensor, dict[str, Tensor]]) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
+    seen, now = x[0], matrices | x[1]
+    mean, cov, density = _observe(_apply(both, prior[0]), both @ prior[1] @ _t(both) + now["noise"], seen)
     cov = (cov + _t(cov)) / 2
-    return (_apply(F, mean), F @ cov @ _t(F) + Q), (mean, cov, density)
-  return y.cast(dtype).scan(step, (mean.expand(*batch, size), cov.expand(*batch, size, size)), len(batch))[1]
+    return (_apply(now["F"], mean), now["F"] @ cov @ _t(now["F"]) + now["Q"]), (mean, cov, density)
+  return Tensor.scan((y.cast(dtype), by_step), step, (mean.expand(*batch, size), cov.expand(*batch, size, size)), len(batch))[1]
 
 def kalman_filter(model:Model, y:Tensor) -> tuple[Tensor, Tensor]:
   """
   The mean (..., length, n) and covariance (..., length, n, n) of each state, given the observations `y` (..., length, m) up to it.
-  A NaN in `y` is a value that was not observed.
+  A NaN in `y` is a value that was not observed. F, Q and R may have an axis of steps in front.
   """
   return _filter(model, y)[:2]
 

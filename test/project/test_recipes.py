@@ -6,7 +6,7 @@ import torch
 from tinygrad import Tensor, TinyJit, nn
 from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, segmented
 from extra.recipes.associativity import check_associative
-from test.scan_helpers import add, affine, compare, gates, kernels, leaves, matmul, op_count, rotations, uniform
+from test.scan_helpers import add, affine, compare, devices, gates, kernels, leaves, matmul, op_count, rotations, uniform
 from test.scan_lowerings import forced
 from test.scan_models import largest_buffer, with_gradients
 
@@ -169,6 +169,16 @@ class TestKalman:
   def with_gaps(self, *shape): return np.where(uniform(*shape, seed=1) > .4, np.nan, uniform(*shape).astype(np.float64).cumsum(-2))
   def test_batches_with_missing_values(self): self.check(self.with_gaps(2, 3, 20, 2), *self.tracker())
 
+  def test_matrices_by_step_and_sharded_steps(self):
+    F, Q, R, y = (Tensor(x).reshape(4, *[1] * rank) for x, rank in (([9., 2, 1, 3], 2), ([9., 1, 0, 2], 2), ([1., 3, 2, 1], 2), ([2., 8, 0, 1], 1)))
+    means, mean, cov = [], 0, 1
+    for t, (f, q, r, seen) in enumerate(zip(*[x.flatten().tolist() for x in (F, Q, R, y)])):
+      if t: mean, cov = f * mean, f * cov * f + q
+      mean, cov = mean + cov / (cov + r) * (seen - mean), cov * r / (cov + r)
+      means.append([mean])
+    model = kalman.Model(*[x.shard(devices(2)) for x in (F, Q, Tensor([[1.]]), R, Tensor([0.]), Tensor([[1.]]))])
+    close(kalman.kalman_filter(model, y.shard(devices(2), 0))[0], means)
+
   def test_a_missing_value(self):
     model = kalman.Model(*[Tensor([[1]])] * 4, Tensor([0]), Tensor([[1]]))
     close(kalman.kalman_filter(model, Tensor([[2], [np.nan], [6]]))[0], [[1], [1], [32 / 7]])
@@ -259,6 +269,15 @@ class TestHmm:
     tags, lengths = np.int32([[0, 2, 2, 1], [1, 0, -100, -100], [2, 0, 0, 0]]), np.int32([4, 2, 1])
     compare(lambda _, *xs: hmm.crf_loss(*xs), uniform(3), uniform(3, 3), uniform(3, 4, 3), tags, lengths, reference=by_all_paths)
     assert np.isnan(hmm.crf_loss(*map(Tensor, (uniform(3), uniform(3, 3), uniform(3, 4, 3), tags))).numpy()).tolist() == [False, True, False]
+
+  def test_integers(self):
+    score, path = hmm.viterbi(Tensor([0, 0]), Tensor([[0, 0], [0, 0]]), Tensor([[[2**23 + 1, 0]] * 300]), Tensor([101], dtype="uint8"))
+    assert (score.tolist(), path.tolist()) == ([101 * (2**23 + 1)], [[0] * 101 + [-1] * 199])
+
+  def test_sharded_steps(self):
+    start, transition, emission = self.ours
+    score, _ = hmm.viterbi(start.shard(devices(2)), transition.shard(devices(2)), emission.shard(devices(2), 0))
+    close(score, self.theirs.decode(self.seen)[0])
 
   def test_bad_lengths(self):
     with pytest.raises(ValueError, match=r"lengths must be integers of shape \(\)"): hmm.forward_backward(*self.ours, Tensor([3, 4]))

@@ -100,6 +100,14 @@ class TestGradients:
     (total, _), _ = x.scan(lambda c, x: ((c[0] + x, c[1] + x.sqrt()), None), (0., 0.))
     assert total.gradient(x)[0].tolist() == [1, 1]
 
+  @pytest.mark.parametrize("step,used", [
+    (lambda c, x, w: (((x * w).sqrt(), c[1]), c[0] + x), lambda last, ys: ys),
+    (lambda c, x, w: (((x * w).sqrt(), c[1] + c[0]), x), lambda last, ys: last[1]),
+    (lambda c, x, w: (((x * w).sqrt(), c[0]), c[1] * x), lambda last, ys: ys),
+    (lambda c, x, w: (((-x * w).sqrt(), c[1]), x), lambda last, ys: last[0])], ids=["last step", "other carry", "delayed", "earlier steps"])
+  def test_an_unused_result_adds_no_nan(self, step, used):
+    compare_scan(lambda scan, x, w: used(*scan(x, lambda c, x: step(c, x, w), (0., 0.))), np.float32([1, 2, 3, -1]), np.ones((), np.float32))
+
   def test_where_stops_an_infinite_gradient(self):
     x = Tensor([1., 2, 3, 4])
     ys = Tensor.scan((Tensor([True, False, True, False]), x), lambda h, x: ((h := x[0].where(0, h) + x[1]), h), 0.)[1]
@@ -152,6 +160,12 @@ class TestContexts:
       last, ys = program(python_loop, want := to_torch(a), size)
       (total := last.sum() + ys.square().sum()).backward()
       for g, w in zip(run(x, Variable("n", 1, 5).bind(size)), (total, want.grad)): assert_close(g, w)
+
+  def test_weight_of_a_variable_batch(self):
+    def program(scan, x, h, w):
+      n = Variable("n", 1, 4).bind(3) if scan is Tensor.scan else 3
+      return rnn(scan, x[:, :n], h[:n], w)[1].sum()
+    compare_scan(program, uniform(5, 4, 2), uniform(4, 2), uniform(2, 2))
 
   def test_same_bits_every_run(self):
     xs = [Tensor(a).realize() for a in (uniform(64, 64, 32), uniform(64, 32), uniform(32, 32) / 4)]

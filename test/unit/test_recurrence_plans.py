@@ -42,6 +42,13 @@ class TestSteps:
     Tensor.realize(last, count, *ys)
     assert (ys[0].tolist(), last.tolist(), ys[1].tolist(), count.item()) == (np.maximum.accumulate(x).tolist(), x.max(0).tolist(), [0, 1, 2, 3], 4)
 
+  @pytest.mark.skipif(bool(getenv("TYPED")), reason="stock cannot convert these dtypes under TYPED=1")
+  @pytest.mark.parametrize("dtype", ["uint8", "int8"])
+  def test_narrow_integers_wrap(self, dtype):
+    x, want = abs(ints(4, 5)).astype(dtype), np.zeros(5, dtype)
+    for row in x: want = want // 2 + row * 3
+    assert Tensor(x).scan(lambda h, x: (h // 2 + x * 3, None), Tensor(0 * want))[0].tolist() == want.tolist()
+
   def test_variable_lanes_and_state(self):
     x = to_tensor(a := ints(2, 5, 4, high=5))[:, :Variable("n", 1, 5).bind(4), :Variable("k", 1, 4).bind(3)]
     last, _ = x.scan(lambda h, x: (h.sum(-1, keepdim=True) * x, None), x[0])

@@ -44,6 +44,7 @@ def _backward(r:Recurrence, history:list[UOp], by_output:dict[int, UOp], targets
   if stretch(needed:=r.only(list(by_output))): return _pull_back(in_stretches(needed), list(by_output.values()), targets)
   seeds = _seeds(r, by_output)
   carried, grads = _step_gradient(r, seeds, targets)
+  grads = _without_idle_nans(r, seeds, carried, grads)
   carry = [Carry(g, seeds.of_last.get(c.param, g.const_like(0)), grads.get(c.param, g.const_like(0))) for c,g in carried.items()]
   before = [Input(c.param, steps_first(x, r.every(c.param).axis)) for c,x in zip(r.carry, history)]
 
@@ -66,6 +67,28 @@ def _step_gradient(r:Recurrence, seeds:_Seeds, targets:list[UOp]) -> tuple[dict[
     grads = _pull_back([y for y,_ in pairs], [g for _,g in pairs], r.params + targets)
     if not (more:={c.param for c in r.carry if c.param in grads} - reached): return carried, grads
     reached |= more
+
+def _idle(r:Recurrence, seeds:_Seeds, carried:dict[Carry, UOp]) -> set[UOp]:
+  """The gradients of those carries whose result goes unused at some steps, such as the last."""
+  def made_of(*values:UOp) -> dict[UOp, None]: return UOp.sink(*values).toposort(lambda u: u.op not in GroupOp.Comparison|{Ops.DETACH})
+  lasting = [c.result for c in carried if c.param in seeds.of_last and c.param in made_of(c.result)]
+  used = made_of(*[y for y,_ in seeds.of_values], *lasting)
+  return {g for c,g in carried.items() if c.result not in used}
+
+def _without_idle_nans(r:Recurrence, seeds:_Seeds, carried:dict[Carry, UOp], grads:dict[UOp, UOp]) -> dict[UOp, UOp]:
+  """A loop would not differentiate an unused result. Here its gradient is zero, which has to beat a NaN or an infinity in the step."""
+  if not (idle:=_idle(r, seeds, carried)): return grads
+  live, varying = {*carried.values(), *[g for _,g in seeds.of_values]} - idle, set(r.params)
+  new: dict[UOp, UOp] = {}
+  for u in (root:=UOp.maketuple(*grads.values())).toposort(enter_calls=False):
+    new[u] = u.replace(src=tuple(new.get(s, s) for s in u.src))
+    for group in live, idle, varying:
+      if not group.isdisjoint(u.src): group.add(u)
+    if u.op is not Ops.MUL or u not in idle or u in live: continue
+    grad, factor = u.src if u.src[0] in idle else u.src[::-1]
+    # only a NaN is replaced, which keeps the derivative at zero
+    if factor in varying: new[u] = (new[u].isnan() & new[grad].eq(0)).where(0, new[u])
+  return dict(zip(grads, new[root].src))
 
 def _sum_over_steps(u:UOp, result:Callable[[Output], UOp]) -> UOp:
   """Takes the sum inside as far as it can, where it meets any sum over lanes."""

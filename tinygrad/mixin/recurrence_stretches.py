@@ -18,7 +18,9 @@ def stretch(r:Recurrence) -> int:
 def in_stretches(r:Recurrence) -> list[UOp]:
   """The outputs, by a recurrence whose step is a whole stretch, and one over the rest. The gradient of that step runs it again."""
   size = stretch(r)
-  count, rest = divmod(int(r.length), size)
+  # the rest holds the last step, whose results may go unused
+  count = (int(r.length) - 1) // size
+  rest = int(r.length) - count * size
   inner = replace(r, outputs=(*[out._replace(axis=0) for out in r.outputs], *[Output(Keep.LAST, c.param) for c in r.carry]), axis=0)
   def run(initial:Sequence[UOp], xs:Sequence[UOp], length:int) -> list[UOp]:
     carry = tuple(c._replace(initial=x) for c,x in zip(r.carry, initial))
@@ -31,10 +33,11 @@ def in_stretches(r:Recurrence) -> list[UOp]:
   outputs = tuple(Output(out.keep, last[out.value] if out.keep is Keep.LAST else y) for out,y in zip(inner.outputs, ys))
   carry = tuple(Carry(p, c.initial, y) for p,c,y in zip(before, r.carry, ys[own:]))
   first = Recurrence(carry, tuple(map(Input, current, whole)), outputs, count, r.reverse, r.device).results()
-  then = run(first[own:], [cut(x.steps, 0, 0 if r.reverse else count * size, rest) for x in r.inputs], rest) if rest else None
+  then = run(first[own:], [cut(x.steps, 0, 0 if r.reverse else count * size, rest) for x in r.inputs], rest)
 
   def joined(i:int, out:Output) -> UOp:
-    if out.keep is not Keep.EVERY: return first[i] if then is None else then[i] if out.keep is Keep.LAST else first[i] + then[i]
-    parts = [first[i].flatten(0, 1)] + ([then[i]] if then else [])
+    if out.keep is Keep.LAST: return then[i]
+    if out.keep is Keep.SUM: return first[i] + then[i]
+    parts = [first[i].flatten(0, 1), then[i]]
     return steps_at(UOp.cat(*parts[::-1 if r.reverse else 1]), out.axis)
   return [joined(i, out) for i,out in enumerate(r.outputs)]

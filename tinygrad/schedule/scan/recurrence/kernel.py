@@ -2,7 +2,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 from tinygrad.codegen.simplify import pm_load_collapse
-from tinygrad.dtype import AddrSpace
+from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.helpers import argsort, ceildiv, partition, prod
 from tinygrad.schedule.scan.builder import Builder, Index, Output, simplify
 from tinygrad.schedule.scan.plan import max_buffers, renderer
@@ -42,15 +42,23 @@ class _StepReader(Reader):
     if u in self.kernel.arrays_of: return self.at(self.kernel.arrays_of[u], index)
     if u in self.kernel.current: return Reader(self.k, u.max_numel()).at(self.kernel.current[u], index)
     if u.op is Ops.BUFFER and u.addrspace in (AddrSpace.REG, AddrSpace.LOCAL): return u.index(*index)
-    return super()._at(u, index)
+    value = super()._at(u, index)
+    return _wrapped(value) if self.kernel.widens_ints and u.op in GroupOp.Elementwise|{Ops.REDUCE} else value
 
   def _fuses(self, u:UOp) -> bool: return u in self.kernel.r.varying
+
+def _wrapped(x:UOp) -> UOp:
+  if x.dtype not in dtypes.int8s + dtypes.int16s: return x
+  spare = 32 - x.dtype.bitsize
+  return (x.cast(dtypes.uint if dtypes.is_unsigned(x.dtype) else dtypes.int) << spare >> spare).cast(x.dtype)
 
 class _Kernel:
   def __init__(self, k:Builder, whole:Recurrence, plan:plans.RecurrencePlan):
     self.k, self.plan, self.tiles, self.arrays = k, plan, Tiles(k, whole, plan), Arrays(k)
     self.r = r = _without_aliases(self.tiles.recurrence)
     self.items = k.loops(plan.items, kind=AxisType.LOCAL) if plan.items else ()
+    # WGSL keeps a narrow integer in 32 bits, and wraps it only on its way to a buffer
+    self.widens_ints = r.device is not None and renderer(r.device).target.device == "WEBGPU"
     self.step, = k.loops(r.length)
     self.vectorizer = Vectorizer(k, self.arrays, self.step)
     self.current = {x.param: self._at_step(x.steps) for x in r.inputs}
@@ -138,7 +146,9 @@ def _in_memory_order(loops:list[UOp], target:UOp) -> Index:
 def _only_if(condition:UOp, s:Statement) -> Statement:
   if condition.op is Ops.CONST and condition.val: return s
   buffer, index = s.target.src
-  return s._replace(target=buffer.index(index.get_idx().valid(index.get_valid() & condition)))
+  target = buffer.index(index.get_idx().valid(index.get_valid() & condition))
+  # an update must not read what its owner is writing either
+  return Statement(target, s.value.substitute({s.target: target}, walk=True), s.loops)
 
 def _shared_out(k:Builder, s:Statement, item:UOp) -> Statement:
   """Neighbouring work items take neighbouring cells."""

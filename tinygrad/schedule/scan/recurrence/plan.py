@@ -154,7 +154,7 @@ ITEM_BYTES = 1024   # of arrays, that stay in registers
 MOST_ITEMS = 256
 
 def _gpu_plan(p:_Problem, ren:Renderer) -> RecurrencePlan:
-  tile = [1] * len(p.sizes)
+  tile = [1] * len(p.sizes)  # larger tiles could overlap, and a GPU must not store an element twice
   # a kernel that is validated runs on a CPU as well, which has no workgroups
   if VALIDATE_WITH_CPU: return RecurrencePlan(p.lanes, tuple(tile), Plan(workers=GROUP_OF_LANES, once=True), private_bytes=STACK_BYTES)
   widest = max((_in_tile(use, tile) for use in p.state + p.reduced), default=1)

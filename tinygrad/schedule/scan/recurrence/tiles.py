@@ -38,7 +38,7 @@ class Tiles:
     return {b: axis + self.whole.outputs[output].value.arg[1] for b,axis in enumerate(self.lanes.outputs[output]) if axis is not None and axis < 0}
 
   def destination(self, output:int, dest:UOp) -> UOp:
-    summed = [b for b in self._summed(output) if self.counts[b] != 1]
+    summed = [b for b in self._summed(output) if isinstance(self.counts[b], UOp) or self.counts[b] > 1]
     if summed:
       self.parts[output] = new_buffer(dest, (prod(self.counts[b] for b in summed), *dest.shape), self.whole.device)
       row = UOp.const(0).usum([self._number(b) * prod(self.counts[c] for c in summed if c > b) for b in summed])
