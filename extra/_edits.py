@@ -148,6 +148,12 @@ BROADCAST = (
   Edit("schedule/multi.py", "multi_pm", "Tuple stack_multi", "after", '(UPat(GroupOp.Scan, name="root"), scan_multi),'),
 )
 
+SHARDED = (
+  Edit("uop/symbolic.py", "fold_where_closure", "If bool_slice", "before", """
+    # contiguous_view simplifies tensors too, where a constant is expanded. replacing one by its opposite may never end
+    if cond.base.op is Ops.CONST: return None"""),
+)
+
 SEQUENTIAL = (
   Edit("mixin/op.py", "", "ImportFrom ScanMixin", "after", "from tinygrad.mixin.recurrence import RecurrenceMixin"),
   Edit("mixin/op.py", "OpMixin", "Name ScanMixin", "append", ", RecurrenceMixin"),
@@ -257,6 +263,7 @@ EDITS = {
   "emulated-after": EMULATED_AFTER,
   "exp2": EXP2,
   "broadcast": BROADCAST,
+  "sharded": SHARDED,
   "simd": SIMD,
   "readout": READOUT,
   "step-views": STEP_VIEWS,

@@ -132,7 +132,9 @@ STACK = [
     It went to the tree, which has nowhere to store its levels.""", _scheduler("placement"), _unit("scan_placement")),
   Patch("sharded", """scan along a sharded axis
 
-    Each device scans its part, and only the totals of the parts are copied.""", ("mixin/scan_sharded.py",), value_tests=_unit("scan_sharded")),
+    Each device scans its part, and only the totals of the parts are copied.
+    Deciding whether such a copy is of a view could loop in fold_where_closure,
+    which now leaves a constant condition alone.""", ("mixin/scan_sharded.py",), value_tests=_unit("scan_sharded")),
   Patch("sums", """make up for the rounding of a scan's float sum
 
     Each block's rounding error is carried into the next, so a float32 sum stays

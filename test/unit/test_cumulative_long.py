@@ -43,7 +43,8 @@ class TestAccuracy:
     assert (steps >= 0).all() and (steps[x[:, 1:] == 0] == 0).all()
   @pytest.mark.parametrize("shape", [(1, 500), (9, 5003), (2, 5003, 19), (1, 2**20 + 3), (1, 2**16 + 1, 9)])
   def test_cumsum_is_monotone(self, shape): self.check_monotone(shape)
-  @pytest.mark.parametrize("lowering", [name for name in lowerings("lone") if name not in ("unrolled", "batched", "tree")])
+  # the ones left out are for other bodies: a cumsum gets them only by force
+  @pytest.mark.parametrize("lowering", [name for name in lowerings("lone") if name not in ("unrolled", "chunked slices", "batched", "tree")])
   def test_cumsum_is_monotone_in_every_loop(self, lowering):
     with forced(lowering): self.check_monotone((5, 203))
 
