@@ -240,6 +240,111 @@ CUMULATIVE = (
   Edit("mixin/op.py", "OpMixin.logcumsumexp", "", "body", "return logcumsumexp(self, axis)"),
 )
 
+PRUNE = (
+  Edit("engine/jit.py", "prune_linear", "", "before", """
+    def _written_bufs(call:UOp) -> set[UOp]:
+      stores = [u for u in call.src[0].toposort() if u.op is Ops.STORE] if call.src[0].op is Ops.SINK else []
+      slots = [dest.arg.slot for u in stores if (dest:=u.src[0].buf_uop).op is Ops.PARAM]
+      return {b for slot in slots or get_call_outs_ins(call)[0] for b in _collect_bufs(call.src[1+slot])}
+
+    """),
+  Edit("engine/jit.py", "prune_linear", "Assign kept onetime", "before", "roots = set(needed)"),
+  Edit("engine/jit.py", "prune_linear", "Return onetime", "before", """
+    # what a kept kernel overwrites has to be filled again on every call
+    overwritten = {b for si in kept for b in _written_bufs(si)}
+    if refilled := {b for si in onetime for b in _written_bufs(si) & overwritten}: return prune_linear(linear, roots | refilled)"""),
+)
+
+LOOKUPS = (
+  # an unsigned index and an int offset would be added as longs or as floats
+  Edit("uop/symbolic.py", "symbolic", "Compare x vmax a dtype max", "append",
+       "\n    and not (b.dtype is dtypes.weakint and dtypes.is_unsigned(x.dtype))"),
+  Edit("codegen/simplify.py", "pm_reduce_load_collapse", "", "before", """
+    def collapse_masked_load(red:UOp, r:UOp, cond:UOp, expr:UOp) -> UOp|None:
+      \"""Symbolic merges the mask of a table with the misses of the index. This takes them apart again.\"""
+      for miss in (terms:=list(cond.split_uop(Ops.OR))):
+        if miss.op is not Ops.CMPNE or not (masks:=[t for t in terms if t is not miss]): continue
+        apart = red.replace(src=(miss.where(0, UOp.usum(*masks).where(0, expr)), r))
+        if (load:=pm_reduce_load_collapse.rewrite(apart)) is not None: return load
+      return None
+    """),
+  Edit("codegen/simplify.py", "pm_reduce_load_collapse", "Tuple substitute valid", "after", """
+    (UPat(Ops.OR, name="cond").where(0, UPat.var("expr")).reduce(UPat.var("r"), arg=Ops.ADD, name="red"), collapse_masked_load),"""),
+)
+
+INDEX_OPS = (
+  Edit("uop/__init__.py", "Ops.SCAN_GRAD", "", "after", """
+
+    # ** 9 -- moves along an axis by a tensor, lowered by the scheduler **
+    GATHER = auto()
+    SCATTER = auto()"""),
+  Edit("uop/__init__.py", "GroupOp.Scan", "", "after", "Index = {Ops.GATHER, Ops.SCATTER}"),
+  Edit("uop/ops.py", "dtype_from_uop", "MatchValue SPECIAL", "append", " | Ops.GATHER | Ops.SCATTER"),
+  Edit("uop/ops.py", "UOp._shape", "MatchValue ALLREDUCE", "append", " | Ops.SCATTER"),
+  Edit("uop/ops.py", "UOp._shape", "If Unary CAST", "before", "if self.op is Ops.GATHER: return self.src[1]._shape"),
+  Edit("uop/ops.py", "UOp.axis", "If PARAM arg axis", "after", "if self.op in GroupOp.Index: return self.arg.shard_axis(self)"),
+  Edit("uop/spec.py", "spec_tensor", "Tuple SCAN_GRAD seeded", "after", """
+    (UPat(Ops.GATHER, src=(UPat(), UPat(dtype=dtypes.sints))), lambda: True),
+    (UPat(Ops.SCATTER, src=(UPat.var("x"), UPat.var("i", dtypes.sints), UPat.var("y"))), lambda x,i,y: (x.dtype, i.shape) == (y.dtype, y.shape)),"""),
+  Edit("uop/render.py", "pyrender", "If NotImplementedError Scan", "after",
+       """if u.op in GroupOp.Index: raise NotImplementedError("an IndexInfo can't be pyrendered")"""),
+  Edit("mixin/gradient.py", "", "ImportFrom renumber_invalid_outputs", "after",
+       "from tinygrad.mixin.index_gradient import gather_gradient, scatter_gradient"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple pointwise_gradient", "after", """
+    (UPat(Ops.GATHER, name="node"), gather_gradient),
+    (UPat(Ops.SCATTER, name="node"), scatter_gradient),"""),
+  Edit("schedule/multi.py", "", "ImportFrom scan_multi", "after", "from tinygrad.schedule.multi_index import index_op_multi"),
+  Edit("schedule/multi.py", "multi_pm", "Tuple scan_multi", "after", '(UPat(GroupOp.Index, name="node"), index_op_multi),'),
+  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", """
+    from tinygrad.schedule.index import lower_index_ops
+    from tinygrad.uop.one_hot import is_lookup"""),
+  Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
+    # a lookup becomes one load, and 256 if it is split
+    if prod(reduce.shape) > 64 and is_lookup(reduce): return None"""),
+  Edit("schedule/rangeify.py", "get_kernel_graph", "If lower_scans", "before", """
+    if (lowered:=lower_index_ops(tsink, DEVICE_MAX_BUFS)) is not tsink:
+      tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered index ops")"""),
+)
+
+INDEX_CALLERS = (
+  Edit("mixin/op.py", "", "ImportFrom _broadcast_shape", "replace", "from tinygrad.uop.ops import identity_element, resolve, smax, smin"),
+  Edit("mixin/op.py", "OpMixin._getitem", "ImportFrom UOp", "after", "from tinygrad.mixin.index import Selection, as_index"),
+  Edit("mixin/op.py", "OpMixin._getitem", "Assign index where size", "before", "index = as_index(index)  # a narrow one could not hold the size"),
+  Edit("mixin/op.py", "OpMixin._getitem", "If tops enumerate x_dims", "body", """
+    selection = Selection(x, [d for d,_ in tops], [p["index"] for _,p in tops])
+    if v is None: return selection.read()
+    vb = selection.write(v)
+    if all(p["boundary"] == (0, n) and p["stride"] == 1 for p,n in zip(mops, self.shape)): return vb.reshape(self.shape)"""),
+  Edit("mixin/op.py", "OpMixin.gather", "Assign shrink_to transpose", "replace", "from tinygrad.mixin.index import gather"),
+  Edit("mixin/op.py", "OpMixin.gather", "Return", "replace", "return gather(self, dim, index)"),
+  Edit("mixin/op.py", "OpMixin._pre_scatter", "Subscript tuple Self", "swap", "int"),
+  *[Edit("mixin/op.py", "OpMixin._pre_scatter", f"Assign {word}", "replace", "") for word in ("shrink_to", "expand", "_one_hot_along_dim")],
+  Edit("mixin/op.py", "OpMixin._pre_scatter", "Return", "replace", "return dim"),
+  Edit("mixin/op.py", "OpMixin.scatter_reduce", "", "body", """
+    from tinygrad.mixin.index import scatter_reduce
+    dim = self._pre_scatter(dim, index, src)
+    return scatter_reduce(self, dim, index, src, reduce, include_self)"""),
+  Edit("mixin/op.py", "OpMixin.scatter", "Assign _pre_scatter", "replace", """
+    from tinygrad.mixin.index import scatter
+    dim = self._pre_scatter(dim, index, src)"""),
+  Edit("mixin/op.py", "OpMixin.scatter", "Return _masked_merge", "replace", "return scatter(self, dim, index, src)"),
+  Edit("mixin/op.py", "OpMixin._masked_merge", "", "replace", ""),
+  Edit("nn/__init__.py", "", "ImportFrom Tensor", "after", "from tinygrad.mixin.index import Selection"),
+  Edit("nn/__init__.py", "_embedding_fwd", "", "body", "return Selection(weight, [0], [idx]).read()"),
+)
+
+SORT = (
+  Edit("uop/__init__.py", "Ops.SCATTER", "", "after", "ARGSORT = auto()"),
+  Edit("uop/__init__.py", "GroupOp.Index", "Set", "argument", ", Ops.ARGSORT"),
+  Edit("uop/ops.py", "dtype_from_uop", "Match op", "before", "if op is Ops.ARGSORT: return dtypes.int32"),
+  Edit("uop/ops.py", "UOp._shape", "MatchValue SCATTER", "append", " | Ops.ARGSORT"),
+  Edit("uop/spec.py", "spec_tensor", "Tuple SCATTER sints", "after", "(UPat(Ops.ARGSORT, src=(UPat(dtype=dtypes.uints),)), lambda: True),"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple scatter_gradient", "after", "(UPat(Ops.ARGSORT), lambda: (None,)),"),
+  Edit("mixin/op.py", "OpMixin.sort", "", "body", """
+    from tinygrad.mixin.sort import sort
+    return sort(self, self._resolve_dim(dim), descending)"""),
+)
+
 COMPACT = (
   Edit("mixin/op.py", "OpMixin.masked_select", "Assign mask_cumsum mask cumsum", "before", """
     from tinygrad.mixin.compact import compact, should_compact
@@ -273,5 +378,9 @@ EDITS = {
   "step-simd": STEP_SIMD,
   "slices": SLICES,
   "cumulative": CUMULATIVE,
+  "prune": PRUNE,
+  "lookups": LOOKUPS,
+  "index": (*INDEX_OPS, *INDEX_CALLERS),
+  "sort": SORT,
   "compact": COMPACT,
 }

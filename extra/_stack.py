@@ -27,6 +27,7 @@ def _unit(*names:str) -> tuple[str, ...]: return tuple(f"test/unit/test_{name}.p
 def _scheduler(*names:str) -> tuple[str, ...]: return tuple(f"schedule/scan/{name}.py" for name in names)
 def _readout(*names:str) -> tuple[str, ...]: return _scheduler(*[f"readout/{name}" for name in names])
 def _recurrence(*names:str) -> tuple[str, ...]: return _scheduler(*[f"recurrence/{name}" for name in names])
+def _index(*names:str) -> tuple[str, ...]: return tuple(f"schedule/index/{name}.py" for name in names)
 
 STACK = [
   Patch("tree", """add Tensor.associative_scan
@@ -217,9 +218,42 @@ STACK = [
         _unit("cumulative", "scan_lowerings", "scan_properties", "scan_contexts"),
         upstream_tests=(Edit("../test/null/test_schedule.py", "TestSchedule.test_simplify_padded_const", "Constant 3", "swap", "1"),
                         Edit("../test/null/test_schedule.py", "TestSchedule.test_logcumsumexp_backward", "Constant 3", "swap", "2"))),
+  Patch("prune", """keep the kernel that fills a buffer which a pruned jit then updates
+
+    It depends on no input, so it ran once, and each call went on from what the
+    last one had left.""", tests=_unit("prune"), alone=True),
+  Patch("lookups", """make two more kinds of lookup one load
+
+    A table that is masked, as in c.where(0, x)[ids], was summed over for each
+    index. An index that was cast from a uint64 failed verification.""", tests=_unit("lookups"), alone=True),
+  Patch("index", """make scatter, x[ids] = v and the gradient of gather linear
+
+    Ops.GATHER and Ops.SCATTER move elements along an axis, and each is the
+    other's gradient. A gather, and a small scatter, become the one-hot forms
+    that they were, so they fuse. A large scatter gets a kernel, whose threads
+    take lanes, ranges of the bins, or bins of their own. No atomics are used.""",
+        ("uop/index.py", "uop/one_hot.py", "mixin/index.py", "mixin/index_gradient.py", "schedule/multi_index.py",
+         *_index("__init__", "plan", "target", "serial")),
+        ("test/index_helpers.py", *_unit("index_kernels")), _unit("index", "index_contexts")),
+  Patch("index-in-place", """scatter straight into the buffer that keeps the result
+
+    This saves a copy of the table, and x[ids] = v touches only its rows.""", _index("destinations"), _unit("index_in_place")),
+  Patch("sort", """sort by radix
+
+    Ops.ARGSORT orders unsigned keys, and a gather moves the values. Its passes
+    share their kernels, so compile time does not grow with the length. A short
+    axis counts ranks, in ordinary ops. NaN sorts as the largest value.""",
+        ("mixin/sort.py", *_index("radix")), value_tests=_unit("sort"),
+        upstream_tests=(Edit("../test/backend/test_edgecases.py", "TestNaNEdgeCases.test_sort_with_nan", "Attribute expectedFailure",
+                             "replace", ""),)),
+  Patch("index-gpu", """scatter in linear time on GPUs
+
+    Sorted by index, the elements of a bin form a run, which a scan joins. The
+    result is the same on every run, as it would not be with atomics.""", _index("runs"), _unit("index_compile"),
+        _unit("index_backends", "index_properties")),
   Patch("compact", """make masked_select and nonzero linear
 
-    A cumsum of the mask gives each kept element its slot, and one kernel moves it.
+    A cumsum of the mask gives each kept element its slot, and a scatter moves it.
     Input that is short, symbolic or deviceless keeps the one-hot form.""", ("mixin/compact.py",), value_tests=_unit("compact", "scan_backends")),
 ]
 

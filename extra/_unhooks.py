@@ -8,10 +8,29 @@ TILES, LANES, TURN = (f"schedule/scan/{name}.py" for name in ("tiles", "lanes", 
 READOUT, JOB, JOBS, ORDER, PROBLEM, READOUT_PLAN, READOUT_KERNEL = (
   f"schedule/scan/readout/{name}.py" for name in ("__init__", "job", "jobs", "order", "problem", "plan", "kernel"))
 RECURRENCE, STEP_KERNEL = (f"schedule/scan/recurrence/{name}.py" for name in ("__init__", "kernel"))
-TRACE = "mixin/scan_trace.py"
+TRACE, INDEX_PASS = "mixin/scan_trace.py", "schedule/index/__init__.py"
 NO_PROMISE = Edit(BUILDER, "Builder.call", "Assign KernelInfo", "replace", 'info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=False)')
 
 UNHOOKS = {
+  "index-gpu": (
+    Edit(INDEX_PASS, "_scatter", "Call scatter_by_runs", "swap", "one_hot(fixed)"),
+    Edit(INDEX_PASS, "", "ImportFrom with_one_pick_axis", "after", "from tinygrad.uop.one_hot import one_hot"),
+  ),
+  "sort": (
+    _remove(INDEX_PASS, "pm_lower", "Tuple ARGSORT"),
+    _remove("schedule/index/plan.py", "fuses", "If ARGSORT"),
+    _remove("schedule/multi_index.py", "_sharded", "If ARGSORT"),
+    _remove("uop/one_hot.py", "one_hot", "If ARGSORT"),
+    _remove("uop/index.py", "IndexInfo.shard_axis", "If ARGSORT"),
+    _remove("uop/index.py", "IndexInfo", "AnnAssign bits"),
+  ),
+  "index-in-place": (
+    Edit(INDEX_PASS, "lower_index_ops", "Call write_in_place", "swap", "lowered"),
+  ),
+  "index": (
+    _remove("mixin/scan_operands.py", "unshield", "If in_a_step"),
+    _remove("schedule/scan/recurrence/prepare.py", "pm_plain", "Tuple in_a_step"),
+  ),
   "slices": (
     _remove(TRACE, "traced_scan", "If can_batch"),
   ),
@@ -179,7 +198,6 @@ UNHOOKS = {
   ),
   "threads": (
     NO_PROMISE,
-    Edit("mixin/compact.py", "_move", "Call KernelInfo", "swap", "KernelInfo(aligned=False)"),
   ),
   "loop": (
     Edit("mixin/scan_graph.py", "scan", "Name traced_scan", "swap", "tree"),

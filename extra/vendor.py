@@ -69,8 +69,8 @@ def _apply(source:str, edit:Any) -> str:
     left = node.col_offset if edit.action == "swap" else right
     lines[node.end_lineno-1] = (line[:left] + edit.text.encode() + line[right:]).decode()
     return "".join(lines)
-  first = node.body[1 if ast.get_docstring(node) else 0] if edit.action == "body" else node
-  start, end = first.lineno-1, node.end_lineno
+  first = node.body[1 if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) else 0] if edit.action == "body" else node
+  start, end = first.lineno-1, (node.body[-1] if edit.action == "body" else node).end_lineno
   while edit.action in ("replace", "body") and lines[start-1].lstrip().startswith("#"): start -= 1  # a comment goes with its code
   if edit.action == "before": end = start
   if edit.action == "after": start = end

@@ -15,11 +15,17 @@ _SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [
          Case("cumsum", (2**25,)), Case("cumsum", (8192, 4096), 1), Case("cumsum", (8192, 4096))]
 _READOUTS = [*[Case("mamba", (1, 1024, 1536, 16), grad=grad) for grad in (False, True)],
              *[Case(kind, (2, 8, 1024, 64), grad=grad) for kind in ("gla", "mamba2") for grad in (False, True)], Case("mlstm", (2, 4, 512, 64))]
-_RECIPES = [Case("mingru", (8, 1024, 512)), Case("lru", (8, 1024, 256)), Case("gae", (2048, 1024)), Case("segment_sum", (2**22,))]
+_RECIPES = [Case("mingru", (8, 1024, 512)), Case("lru", (8, 1024, 256)), Case("gae", (2048, 1024))]
 _RECURRENCES = [Case("matmul", (512, 256, 8, 8), 1), Case("matmul", (2**16, 2, 2)), Case("hmm", (4096, 8)),
                 Case("hmm", (32, 256, 8)), Case("hmm", (32, 4096, 8)), Case("crf", (8, 128, 9), grad=True), Case("kalman", (4096, 4)),
                 Case("kalman", (64, 512, 4)), *[Case("gru", (16, 128, 64), grad=grad) for grad in (False, True)],
                 *[Case("delta", (1, 16, 256, 128), grad=grad) for grad in (False, True)]]
+_INDEXING = [Case("scatter_reduce", (4_000_000,), bins=4096), Case("scatter_reduce", (4_000_000,), bins=1_000_000),
+             Case("scatter", (4_000_000,), bins=4_000_000), Case("gather", (4_000_000,), bins=4_000_000),
+             Case("embedding gradient", (8192, 256), bins=32_000), Case("segment_sum", (2**22,), bins=2**18),
+             Case("argsort", (2**17,)), Case("top_p", (2**17,))]
+_OTHER_INDEXING = [Case("Zipf embedding gradient", (8192, 256), bins=32_000), Case("argsort", (256, 1024), 1), Case("topk", (2**17,)),
+                   Case("argsort", (512,)), Case("argsort", (1024, 64), 1), *[Case("scatter_reduce", (n,), bins=512) for n in (512, 1024)]]
 _COMPACTION = [Case(kind, (10**6,)) for kind in ("masked_select", "masked_select size", "nonzero", "nonzero size")]
 
 def _table(title:str, header:Iterable[str], rows:Iterable[Iterable[object]]) -> None:
@@ -50,6 +56,16 @@ def _recurrences(args:argparse.Namespace) -> None: _versus_peers("Matrices and s
 def _tree(args:argparse.Namespace) -> None: _versus_peers("Large matrices", [Case("matmul", (256, 64, 64))], args)
 def _compaction(args:argparse.Namespace) -> None: _versus_peers("Stream compaction", _COMPACTION, args)
 def _recipes(args:argparse.Namespace) -> None: _versus_peers("Recipes", _RECIPES, args)
+
+def _indexing(args:argparse.Namespace) -> None:
+  rows = []
+  for case, r in _versus_peers("Scatter, gather and sort", _INDEXING, args).items():
+    tenfold = race(case._replace(shape=(10 * case.shape[0], *case.shape[1:]), bins=10 * case.bins), ["ours", "torch"], args.rounds)
+    rows.append([case, _ms(tenfold["ours"]), *[_times(tenfold[name].steady / r[name].steady) for name in tenfold],
+                 _times(tenfold["ours"].memory / r["ours"].memory), tenfold["ours"].kernels, _round(tenfold["ours"].first)])
+  _table("The same at 10n, with ten times the bins", ["Work at n", "ms", "Growth", "torch's growth", "Growth in memory", "Kernels", "First call, s"],
+         rows)
+  _versus_peers("Skewed, batched and small", _OTHER_INDEXING, args)
 
 def _state_bytes(case:Case) -> int: return 4 * math.prod(case.shape) * (1 if case.kind == "mamba" else case.shape[-1])
 
@@ -150,8 +166,8 @@ def _beyond_memory(args:argparse.Namespace) -> None:
   _table("Gated linear attention with gradients, checked at both ends", ["Shape", "States, GB", "Machine, GB", "Peak, GB", "Seconds"],
          [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
 
-_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _tree, _recipes, _compaction, _eager, _scaling,
-                                                    _memory, _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
+_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _tree, _recipes, _compaction, _indexing, _eager,
+                                                    _scaling, _memory, _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")

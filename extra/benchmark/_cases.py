@@ -4,6 +4,7 @@ import numpy as np
 
 CUMULATIVE = ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp")
 GAMMA, LAMBDA = .99, .95
+TOP_K, TOP_P = 50, .9
 
 class Case(NamedTuple):
   kind: str
@@ -11,10 +12,11 @@ class Case(NamedTuple):
   axis: int = 0
   reverse: bool = False
   grad: bool = False  # also the gradient of every float input, given the gradient of the first result
+  bins: int = 0       # the length of the axis that an index points into
 
   def __str__(self) -> str:
     return f"{self.kind} {self.shape if len(self.shape) > 1 else self.shape[0]}" + (f" axis {self.axis}" if self.axis else "") + \
-      (" reverse" if self.reverse else "") + (" +grad" if self.grad else "")
+      (f", {self.bins} bins" if self.bins else "") + (" reverse" if self.reverse else "") + (" +grad" if self.grad else "")
 
 def inputs(case:Case) -> list[np.ndarray]:
   """The same arrays in every process. With `grad`, the last one is the gradient of the first result."""
@@ -37,7 +39,16 @@ def inputs(case:Case) -> list[np.ndarray]:
     case "mingru": arrays = [uniform(low=-4, high=4), uniform(low=-1)]
     case "lru": arrays = [uniform(low=-1), uniform(low=-1), uniform(shape[2:], .5, .7), uniform(shape[2:], .5, .7)]
     case "gae": arrays = [uniform(), uniform((shape[0] + 1, *shape[1:])), uniform() < .01]
-    case "segment_sum": arrays = [uniform(), np.sort(rng.integers(0, shape[0] // 16, shape[0], np.int32))]
+    case "segment_sum": arrays = [uniform(), np.sort(rng.integers(0, case.bins, shape, np.int32))]
+    case "scatter_reduce": arrays = [uniform((case.bins,)), rng.integers(0, case.bins, shape, np.int32), uniform()]
+    # no duplicates, for which the peers promise no order
+    case "scatter": arrays = [uniform((case.bins,)), rng.permutation(case.bins)[:shape[0]].astype(np.int32), uniform()]
+    case "gather": arrays = [uniform((case.bins,)), rng.integers(0, case.bins, shape, np.int32)]
+    case "embedding gradient": arrays = [uniform((case.bins, shape[1])), rng.integers(0, case.bins, shape[0], np.int32), uniform()]
+    case "Zipf embedding gradient":  # a token's frequency falls as 1/rank
+      arrays = [uniform((case.bins, shape[1])), (case.bins ** rng.random(shape[0]) - 1).astype(np.int32), uniform()]
+    case "argsort" | "topk": arrays = [rng.standard_normal(shape, np.float32)]
+    case "top_p": arrays = [3 * rng.standard_normal(shape, np.float32), np.full(1, .5, np.float32)]
     case "hmm" | "crf":
       arrays = [distribution(n := shape[-1]), distribution(n, n), distribution(*shape) + np.float32(np.log(n))]
       if case.kind == "crf": arrays.append(rng.integers(0, n, shape[:-1], np.int32))

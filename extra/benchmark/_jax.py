@@ -3,7 +3,7 @@ from typing import Any, Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from extra.benchmark._cases import GAMMA, LAMBDA, Case, affine
+from extra.benchmark._cases import GAMMA, LAMBDA, TOP_K, TOP_P, Case, affine
 
 def warm_up() -> None: jax.jit(lambda x: x + 1)(jnp.ones(3)).block_until_ready()
 def to_numpy(t:Any) -> np.ndarray: return np.asarray(t)
@@ -65,12 +65,27 @@ def _delta_rule(q:Any, k:Any, v:Any, log_gate:Any, beta:Any) -> Any:
   steps = [jnp.moveaxis(x, 2, 0) for x in (q, k, v, jnp.exp(log_gate), beta)]
   return jnp.moveaxis(jax.lax.scan(step, jnp.zeros((*k.shape[:2], k.shape[3], v.shape[3])), steps)[1], 0, 2)
 
+def _embedding_gradient(weight:Any, tokens:Any, dy:Any) -> Any: return jnp.zeros_like(weight).at[tokens].add(dy)
+
+def _top_p(logits:Any, uniform:Any) -> Any:
+  ranked, tokens = jax.lax.sort_key_val(-logits, jnp.arange(len(logits)))
+  mass = jnp.exp(ranked[0] - ranked).cumsum()
+  return tokens[jnp.searchsorted(mass, uniform * mass[jnp.searchsorted(mass, TOP_P * mass[-1])], side="right")]
+
 def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
   axis, reverse = case.axis, case.reverse
   if contender == "jax op": return {
     "cumsum": lambda x: jax.lax.cumsum(x, axis, reverse),
     "logcumsumexp": lambda x: jax.lax.cumlogsumexp(x, axis),
-    "segment_sum": lambda x, ids: jax.ops.segment_sum(x, ids, case.shape[0] // 16, indices_are_sorted=True),
+    "segment_sum": lambda x, ids: jax.ops.segment_sum(x, ids, case.bins, indices_are_sorted=True),
+    "scatter_reduce": lambda x, index, src: x.at[index].add(src),
+    "scatter": lambda x, index, src: x.at[index].set(src, unique_indices=True),
+    "gather": lambda x, index: x[index],
+    "embedding gradient": _embedding_gradient,
+    "Zipf embedding gradient": _embedding_gradient,
+    "topk": lambda x: jax.lax.top_k(x, TOP_K)[0],
+    "argsort": jnp.argsort,
+    "top_p": _top_p,
   }
   scan = _sequential if contender == "lax.scan" else _parallel
   def h(a:Any, b:Any, axis:int, reverse:bool=False) -> Any: return scan(affine, (a, b), reverse, axis, identity=(1, 0), keep=lambda y: y[1])

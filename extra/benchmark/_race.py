@@ -9,7 +9,7 @@ from extra.benchmark._cases import Case
 from extra.benchmark._worker import Worker
 from extra.vendor import _ROOT, _STOCK, _stock, _write_tree
 
-PEERS = ("torch", "torch chunked", "jax op", "associative_scan", "lax.scan")
+PEERS = ("torch", "torch chunked", "torch in place", "jax op", "associative_scan", "lax.scan")
 
 @dataclass
 class Result:

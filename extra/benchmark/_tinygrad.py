@@ -6,15 +6,17 @@ import numpy as np
 from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit, Variable
 from tinygrad.codegen import to_program_cache
 from tinygrad.schedule import schedule_cache
-from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, Case, affine
+from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, TOP_K, TOP_P, Case, affine
 
 LOOP_STEPS = 1024
 
 def warm_up() -> None: Tensor.realize(Tensor.ones(3) + 1, Tensor.ones(5) * 2)  # starts the device and the pool of compile workers
 def to_numpy(t:Tensor) -> np.ndarray: return t.numpy()
 
+def _embedding_gradient(weight:Tensor, tokens:Tensor, dy:Tensor) -> list[Tensor]: return weight[tokens].gradient(weight, gradient=dy)
+
 def _program(case:Case) -> Callable[..., Any]:
-  from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, segmented
+  from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
   if case.kind == "cumsum" and case.reverse: return lambda x: x.associative_scan(Tensor.add, case.axis, True)
   if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
   programs: dict[str, Callable[..., Any]] = {
@@ -32,7 +34,15 @@ def _program(case:Case) -> Callable[..., Any]:
     "mingru": recurrent.mingru,
     "lru": lambda *xs: recurrent.diagonal_recurrence((xs[2], xs[3]), (xs[0], xs[1])),
     "gae": lambda rewards, values, dones: returns.gae(rewards, values, dones, GAMMA, LAMBDA),
-    "segment_sum": lambda x, ids: segmented.segment_sum(x, ids, case.shape[0] // 16, check=False),
+    "segment_sum": lambda x, ids: segmented.segment_sum(x, ids, case.bins, check=False),
+    "scatter_reduce": lambda x, index, src: x.scatter_reduce(0, index, src, "sum"),
+    "scatter": lambda x, index, src: x.scatter(0, index, src),
+    "gather": lambda x, index: x.gather(0, index),
+    "embedding gradient": _embedding_gradient,
+    "Zipf embedding gradient": _embedding_gradient,
+    "topk": lambda x: x.topk(TOP_K)[0],
+    "argsort": Tensor.argsort,
+    "top_p": lambda logits, uniform: sampling.top_p(logits[None], TOP_P, uniform=uniform),
     "hmm": lambda *xs: hmm.forward_backward(*xs)[1],
     "crf": hmm.crf_loss,
     "gru": lambda x, *weights: rnn.gru(x, rnn.Weights(*weights))[0],
@@ -68,8 +78,8 @@ def _sequential(case:Case, xs:list[Tensor]) -> tuple[Callable[[], list[Tensor]],
 def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]|None=None) -> tuple[Callable[[], list[Tensor]], float]|None:
   """A function that computes the case, and the factor that scales its time. None if this contender sits it out."""
   if contender.startswith("stock"):
-    quadratic = math.prod(case.shape) * case.shape[case.axis] > 2**28
-    if case.kind not in (*CUMULATIVE, "pairwise") or case.reverse or case.grad: return None
+    quadratic = math.prod(case.shape) * (case.bins or case.shape[case.axis]) > 2**28
+    if case.kind not in (*CUMULATIVE, "pairwise", "scatter_reduce", "argsort") or case.reverse or case.grad: return None
     if math.prod(case.shape) > 2**24 or (quadratic and case.kind not in ("cumsum", "cumprod")): return None  # half a minute a call
   if contender == "memory limit" and case.kind not in (*CUMULATIVE, "affine"): return None
   if contender == "tinygrad loop" and (case.kind not in ("cumsum", "affine", "matmul") or case.reverse or case.grad): return None

@@ -3,7 +3,7 @@ from typing import Any, Callable, Iterable
 import numpy as np
 import torch
 from extra.benchmark import _chunked
-from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, Case
+from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, TOP_K, TOP_P, Case
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -75,6 +75,15 @@ def _delta_rule(q:Any, k:Any, v:Any, log_gate:Any, beta:Any) -> Any:
     ys.append(q_t @ S)
   return torch.cat(ys, 2)
 
+def _embedding_gradient(weight:Any, tokens:Any, dy:Any) -> Any:
+  """The op behind torch.nn.Embedding's backward pass."""
+  return torch.ops.aten.embedding_dense_backward(dy, tokens, len(weight), -1, False)
+
+def _top_p(logits:Any, uniform:Any) -> Any:
+  ranked, tokens = logits.sort(descending=True)
+  mass = (ranked - ranked[0]).exp().cumsum(0)
+  return tokens[torch.searchsorted(mass, uniform * mass[torch.searchsorted(mass, TOP_P * mass[-1])], right=True)]
+
 def _padded(x:Any, size:int) -> Any: return torch.cat([x, x.new_zeros(size - len(x), *x.shape[1:])])
 
 def _program(case:Case) -> Callable[..., Any]:
@@ -95,7 +104,15 @@ def _program(case:Case) -> Callable[..., Any]:
     "mlstm": _mlstm,
     "lru": _lru,
     "gae": lambda r, v, done: _affine((~done * GAMMA * LAMBDA).to(r.dtype), r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
-    "segment_sum": lambda x, ids: x.new_zeros(case.shape[0] // 16).scatter_add(0, ids, x),
+    "segment_sum": lambda x, ids: x.new_zeros(case.bins).scatter_add_(0, ids, x),
+    "scatter_reduce": lambda x, index, src: x.scatter_add(0, index, src),
+    "scatter": lambda x, index, src: x.scatter(0, index, src),
+    "gather": lambda x, index: x.gather(0, index),
+    "embedding gradient": _embedding_gradient,
+    "Zipf embedding gradient": _embedding_gradient,
+    "argsort": lambda x: x.argsort(stable=True),
+    "topk": lambda x: x.topk(TOP_K)[0],
+    "top_p": _top_p,
     "hmm": _hmm,
     "crf": _crf,
     "kalman": _kalman,
@@ -107,9 +124,25 @@ def _program(case:Case) -> Callable[..., Any]:
 CHUNKED: dict[str, Callable[..., Any]] = {"gla": _chunked.gated_linear_attention, "mamba2": _chunked.gated_linear_attention,
                                           "mlstm": _chunked.mlstm, "delta": _chunked.gated_delta_rule}
 
+def _in_place(case:Case) -> Callable[..., Any]|None:
+  """torch's index ops, which take int32 indices. As under TinyJit, the result's buffer is allocated once."""
+  out = torch.empty(case.shape if case.kind == "gather" else (case.bins, *case.shape[1:]), device=DEVICE) if case.bins else torch.empty(0)
+  programs: dict[str, Callable[..., Any]] = {
+    "scatter_reduce": lambda x, index, src: out.copy_(x).index_add_(0, index, src),
+    "scatter": lambda x, index, src: out.copy_(x).index_put_((index,), src),
+    "gather": lambda x, index: torch.index_select(x, 0, index, out=out),
+    "segment_sum": lambda x, ids: out.zero_().index_add_(0, ids, x),
+  }
+  return programs.get(case.kind) if "embedding" not in case.kind else lambda weight, tokens, dy: out.zero_().index_add_(0, tokens, dy)
+
+def _form(case:Case, contender:str) -> Callable[..., Any]|None:
+  if contender == "torch in place": return _in_place(case)
+  return CHUNKED.get(case.kind) if contender == "torch chunked" else _program(case)
+
 def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
-  if (program := CHUNKED.get(case.kind) if contender == "torch chunked" else _program(case)) is None: return None
-  dtypes = {"f": torch.float64 if contender == "reference" else torch.float32, "i": torch.int64, "b": torch.bool}
+  if (program := _form(case, contender)) is None: return None
+  dtypes = {"f": torch.float64 if contender == "reference" else torch.float32,
+            "i": torch.int32 if contender == "torch in place" else torch.int64, "b": torch.bool}
   xs = [torch.tensor(a, device=DEVICE, dtype=dtypes[a.dtype.kind], requires_grad=case.grad and a.dtype.kind == "f") for a in arrays]
   def run() -> list[Any]:
     ys = program(*xs[:len(xs) - case.grad])

@@ -1,7 +1,6 @@
-"""A scan that restarts at marked positions, and a sum over runs of equal ids."""
+"""A scan that restarts at marked positions, and scans and sums by group."""
 from typing import Any, Callable
-from tinygrad import Tensor, UOp
-from tinygrad.uop.ops import KernelInfo
+from tinygrad import Tensor, dtypes
 
 def segmented_scan(xs:Any, starts:Tensor, fn:Callable[[Any, Any], Any], axis:int=0) -> Any:
   """Scans `xs` with `fn`, starting afresh wherever `starts` is true. `starts` has the leaves' leading axes, up to `axis` at least."""
@@ -13,38 +12,32 @@ def segmented_scan(xs:Any, starts:Tensor, fn:Callable[[Any, Any], Any], axis:int
     return left[0] | right[0], choose(right[0], right[1], fn(left[1], right[1]))
   return Tensor.associative_scan((starts.bool(), xs), join, axis)[1]
 
-def _move_rows(out:UOp, x:UOp, rows:UOp, gather:bool=False) -> UOp:
-  """out[rows[i]] = x[i], or with `gather` out[i] = x[rows[i]], skipping negative rows. Tensor.scatter would compare every pair."""
-  def kernel(out:UOp, x:UOp, rows:UOp) -> UOp:
-    i, j = UOp.range(rows.shape[0], 0), UOp.range(width := x.shape[1], 1)
-    row = rows[i].cast(i.dtype)
-    here, there = i * width + j, (row * width + j).valid((row >= 0) & (row < (x if gather else out).shape[0]))
-    store = out.flatten()[here if gather else there].store(x.flatten()[there if gather else here])
-    # no row is named twice, so threads may overlap
-    return store.end(i, j).sink(arg=KernelInfo(independent=True))
-  return out.custom_kernel(x, rows, fxn=kernel, grad_fxn=_gather_gradient if gather else _scatter_gradient)[0]
+def _rows(xs:Any, order:Tensor) -> Any:
+  if isinstance(xs, dict): return {key: _rows(value, order) for key, value in xs.items()}
+  if isinstance(xs, (tuple, list)): return getattr(xs, "_make", type(xs))(_rows(x, order) for x in xs)
+  if xs.shape[:1] != order.shape: raise ValueError(f"groups have shape {order.shape}, but a leaf has {xs.shape}")
+  return xs[order]
 
-def _scatter_gradient(dy:UOp, call:UOp) -> tuple[UOp|None, ...]: return _move_back(dy, call, gather=True)
-def _gather_gradient(dy:UOp, call:UOp) -> tuple[UOp|None, ...]: return _move_back(dy, call, gather=False)
-
-def _move_back(dy:UOp, call:UOp, gather:bool) -> tuple[UOp|None, ...]:
-  _, x, rows = call.src[1:]
-  return None, _move_rows(x.zeros_like(), dy, rows, gather), None
+def grouped_scan(xs:Any, groups:Tensor, fn:Callable[[Any, Any], Any]) -> Any:
+  """Scans the rows of `xs` that have the same value in `groups`, in their own order, and leaves each result in its row."""
+  if groups.ndim != 1: raise ValueError(f"groups must have one axis, got {groups.shape}")
+  keys, order = groups.sort()
+  scanned = segmented_scan(_rows(xs, order), keys != keys.roll(1, 0), fn)
+  return _rows(scanned, order.scatter(0, order, Tensor.arange(len(order))))
 
 def segment_sum(values:Tensor, ids:Tensor, count:int, check:bool=True) -> Tensor:
-  """Sums the rows of `values` by their sorted `ids` into `count` rows, in linear time. `check` reads the ids, so turn it off under TinyJit."""
+  """Sums the rows of `values` by their `ids` into `count` rows. `check` reads the ids, so turn it off under TinyJit."""
   if ids.shape != values.shape[:1] or ids.is_floating_point(): raise ValueError(f"ids must be {values.shape[:1]} ints, got {ids.shape} {ids.dtype}")
-  if check and ids.numel() and ((ids[1:] < ids[:-1]).any() | (ids[0] < 0) | (ids[-1] >= count)).item():
-    raise ValueError(f"ids must be sorted and lie in [0, {count})")
-  out = Tensor.zeros(count, *values.shape[1:], dtype=values.dtype, device=values.device)
-  if values.numel() == 0 or count == 0: return out
-  changes = ids[1:] != ids[:-1]
-  totals = segmented_scan(values, changes.pad((1, 0), value=True), Tensor.add).reshape(len(values), -1)
-  rows = changes.pad((0, 1), value=True).where(ids.int(), -1)
-  return Tensor(_move_rows(out.reshape(count, -1).uop, totals.uop, rows.uop)).reshape(out.shape)
+  if ids.dtype == dtypes.bool: ids = ids.int()
+  if check and ids.numel() and not 0 <= ids.min().item() <= ids.max().item() < count: raise ValueError(f"ids must lie in [0, {count})")
+  zeros = Tensor.zeros(count, *values.shape[1:], dtype=values.dtype, buffer=False)
+  index = ids.reshape(ids.shape + (1,) * (values.ndim - 1)).expand(values.shape)
+  return zeros.scatter_reduce(0, index, values, "sum").cast(values.dtype)
 
 if __name__ == "__main__":
-  x = Tensor([1, 2, 3, 4, 5])
-  print("values          ", x.tolist())
-  print("segmented sum   ", segmented_scan(x, Tensor([1, 0, 0, 1, 0]), Tensor.add).tolist())
-  print("sums by 0,0,0,2,2", segment_sum(x, Tensor([0, 0, 0, 2, 2]), 3).tolist())
+  x, ids = Tensor([1, 2, 3, 4, 5]), Tensor([2, 0, 0, 2, 0])
+  print("values       ", x.tolist())
+  print("segmented sum", segmented_scan(x, Tensor([1, 0, 0, 1, 0]), Tensor.add).tolist())
+  print("ids          ", ids.tolist())
+  print("cumsum by id ", grouped_scan(x, ids, Tensor.add).tolist())
+  print("sums by id   ", segment_sum(x, ids, 3).tolist())

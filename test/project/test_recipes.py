@@ -1,10 +1,11 @@
 """Each recipe against an independent implementation."""
 import contextlib, runpy, sys
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from tinygrad import Tensor, TinyJit, nn
-from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, segmented
+from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
 from extra.recipes.associativity import check_associative
 from test.scan_helpers import add, affine, compare, devices, gates, kernels, leaves, matmul, op_count, rotations, uniform
 from test.scan_lowerings import forced
@@ -311,9 +312,10 @@ class TestSegmented:
       return [torch.cat(leaf) for leaf in zip(*parts)] if len(xs) > 1 else torch.cat(parts)
     compare(lambda _, *xs: segmented.segmented_scan(pack(xs), Tensor(np.isin(np.arange(11), [4, 5])), fn), *arrays, reference=reference)
 
-  @pytest.mark.parametrize("shape", [(1,), (1000,), (100, 3)])
-  def test_segment_sum(self, shape):
-    ids = np.sort(np.random.default_rng(0).integers(1, 70, shape[0]))
+  @pytest.mark.parametrize("shape", [(1,), (1000,), (100, 3), (20_000,), (5000, 3)])
+  @pytest.mark.parametrize("arrange", [np.sort, np.array], ids=["sorted", "unsorted"])
+  def test_segment_sum(self, shape, arrange):
+    ids = arrange(np.random.default_rng(0).integers(1, 70, shape[0]))
     def reference(_, x, ids): return x.new_zeros(80, *shape[1:]).scatter_add(0, ids.reshape(-1, *[1] * (x.ndim - 1)).expand(shape), x)
     compare(lambda _, x, ids: segmented.segment_sum(x, ids, 80), uniform(*shape), ids, reference=reference)
 
@@ -325,9 +327,52 @@ class TestSegmented:
     def ops(n): return op_count(segmented.segment_sum(Tensor.empty(n), Tensor.empty(n, dtype="int32"), n // 4, check=False))
     assert ops(10 * 2**21) < 12 * ops(2**21)
 
-  @pytest.mark.parametrize("ids", [[1, 0], [-1, 0], [0, 3]])
+  @pytest.mark.parametrize("ids", [[0, -1], [-1, 0], [3, 0]])
   def test_bad_ids(self, ids):
-    with pytest.raises(ValueError, match="sorted and lie in"): segmented.segment_sum(Tensor([1, 2]), Tensor(ids), 3)
+    with pytest.raises(ValueError, match="must lie in"): segmented.segment_sum(Tensor([1, 2]), Tensor(ids), 3)
+
+  @pytest.mark.parametrize("n,groups", [(0, 1), (1, 1), (40, 1), (40, 5), (16_384, 100)])
+  def test_grouped_scan_as_in_pandas(self, n, groups):
+    frame = pd.DataFrame({"group": np.random.default_rng(0).integers(-2, groups - 2, n), "x": uniform(n)})
+    x, by_group = Tensor(frame.x.to_numpy()), frame.groupby("group").x
+    got = segmented.grouped_scan({"sum": x, "max": x}, Tensor(frame.group.to_numpy()),
+                                 lambda a, b: {"sum": a["sum"] + b["sum"], "max": a["max"].maximum(b["max"])})
+    close(got["sum"], by_group.cumsum())
+    close(got["max"], by_group.cummax())
+
+  def test_grouped_scan_gradients(self):
+    groups = np.random.default_rng(0).integers(0, 3, 600)
+    def reference(scan, a, b):
+      parts = [scan((a[groups == g], b[groups == g]), affine)[1] for g in range(3)]
+      return torch.cat(parts)[groups.argsort(kind="stable").argsort()]
+    compare(lambda _, *xs: segmented.grouped_scan(xs, Tensor(groups), affine)[1], gates(600, 2), uniform(600, 2), reference=reference)
+
+  def test_groups_of_another_length(self):
+    with pytest.raises(ValueError, match=r"\(2,\), but a leaf has \(3,\)"): segmented.grouped_scan(Tensor([1, 2, 3]), Tensor([0, 1]), add)
+
+class TestTopP:
+  @pytest.mark.parametrize("tokens,p,temperature", [(7, .6, 1), (7, 1, 2), (5000, .9, .7), (5000, 1e-6, 1)])
+  def test_against_torch(self, tokens, p, temperature):
+    logits, draws = uniform(16, tokens) * 8, uniform(16, low=0)
+    probs, order = (torch.tensor(logits).double() / temperature).softmax(-1).sort(descending=True)
+    cdf = probs.masked_fill(probs.cumsum(-1) - probs >= p, 0).cumsum(-1)
+    want = order.gather(-1, torch.searchsorted(cdf / cdf[:, -1:], torch.tensor(draws).double()[:, None], right=True))
+    assert sampling.top_p(Tensor(logits), p, temperature, Tensor(draws)).tolist() == want[:, 0].tolist()
+
+  @pytest.mark.parametrize("draw,token", [(0, 1), (1 - 2**-24, 3)])
+  def test_a_masked_token_is_never_drawn(self, draw, token):
+    logits = Tensor([-np.inf, 1, -np.inf, 0] + [-np.inf] * 2000)
+    assert sampling.top_p(logits, 1, uniform=Tensor(draw, dtype="float")).item() == token
+
+  def test_jit_draws_afresh(self):
+    Tensor.manual_seed(0)
+    draw, logits = TinyJit(lambda x: sampling.top_p(x, .9).realize()), Tensor(uniform(2000))
+    assert len({draw(logits).item() for _ in range(6)}) == 6
+
+  @pytest.mark.parametrize("bad,match", [({"p": 0}, "p must"), ({"p": 1.1}, "p must"), ({"p": .9, "temperature": 0}, "temperature"),
+                                         ({"p": .9, "uniform": Tensor([.5])}, "uniform has shape")])
+  def test_bad_input(self, bad, match):
+    with pytest.raises(ValueError, match=match): sampling.top_p(Tensor([1., 2]), **bad)
 
 class TestAssociativity:
   def test_associative_fns_pass(self):
@@ -340,9 +385,9 @@ class TestAssociativity:
     with pytest.raises(ValueError, match="not associative"): check_associative(Tensor([10**6, 1, 1]), lambda a, b: a - b)
 
 @pytest.mark.parametrize("name,expected", [("linear_attention", "the results agree"), ("rnn", "the results agree"),
-                                           ("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"), ("segmented", "[6, 0, 9]"),
+                                           ("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"),
                                            ("returns", "[1.75, 1.5, 1.0, inf, inf, 5.0]"), ("associativity", "not associative"),
-                                           ("recurrent", "LRU: accuracy 1.000")])
+                                           ("recurrent", "LRU: accuracy 1.000"), ("sampling", "[1, 3]"), ("segmented", "[10, 0, 5]")])
 def test_runs_as_a_script(name, expected, tmp_path, monkeypatch, capsys, pytestconfig):
   monkeypatch.chdir(tmp_path)
   monkeypatch.setattr(sys, "argv", [name])

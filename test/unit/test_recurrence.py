@@ -127,6 +127,10 @@ class TestContexts:
       want = (want - want.grad / 9).detach().requires_grad_()
     assert_close(w, want)
 
+  def test_function_of_a_scalar_step(self):
+    double = function(lambda x: x * 2)
+    assert Tensor([1, 2, 3]).scan(lambda h, x: (h + double(x), None), 0)[0].item() == 12
+
   @pytest.mark.parametrize("precompile", [False, True])
   def test_function(self, precompile):
     def program(scan, *xs):

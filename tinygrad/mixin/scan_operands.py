@@ -4,7 +4,8 @@ from tinygrad.dtype import strong_dtype
 from tinygrad.mixin.immutable import immutable
 from tinygrad.mixin.nested import named_leaves, nest
 from tinygrad.uop.axis import put
-from tinygrad.uop.ops import Ops, UOp
+from tinygrad.uop.one_hot import in_a_step
+from tinygrad.uop.ops import GroupOp, Ops, UOp
 from tinygrad.uop.scan_tree import Combine
 
 PLACEHOLDER = "scan operand"
@@ -22,6 +23,7 @@ def unshield(results:list[UOp], shields:list[UOp]) -> list[UOp]:
     if not any(s in pure for s in u.src): continue
     is_assign = u.op is Ops.AFTER and u.src[1].op is Ops.STORE and u.src[0] in pure and not u.src[0].base.has_buffer_identity(after_ok=True)
     pure[u] = pure[u.src[1]].src[1] if is_assign else u.replace(src=tuple(pure.get(s, s) for s in u.src))
+    if u.op in GroupOp.Index and (plain:=in_a_step(pure[u])) is not None: pure[u] = plain
   return [pure.get(y, y) for y in results]
 
 def on_uops(fn:Callable[[Any, Any], Any], like:Any) -> Combine:

@@ -76,7 +76,8 @@ class Recurrence:
     def is_inside(u:UOp) -> bool: return u.op is Ops.SINK or u in self.varying or (u.dtype in dtypes.weaks and not is_variable(u))
     inside = UOp.sink(*self.values).toposort(is_inside, enter_calls=False)
     outside = dedup(s for u in inside for s in operands(u) if s not in inside and s._shape is not None and not is_variable(s))
-    return [u for u in outside if u.is_floating_point() or not is_const(u)]
+    # the shape of a 0-d param is void
+    return [u for u in outside if u.dtype != dtypes.void and (u.is_floating_point() or not is_const(u))]
 
   def every(self, value:UOp) -> Output: return Output(Keep.EVERY, value, min(self.axis, value.ndim))
 

@@ -2,8 +2,8 @@
 from tinygrad.schedule.scan.builder import Output, new_buffer
 from tinygrad.uop.ops import Ops, UOp
 
-def stored(x:UOp) -> UOp:
-  out = Output(new_buffer(x, x.shape, x.device), x.src[0] if x.op is Ops.CONTIGUOUS else x)
+def stored(x:UOp, device:str|tuple[str, ...]|None=None) -> UOp:
+  out = Output(new_buffer(x, x.shape, x.device or device), x.src[0] if x.op is Ops.CONTIGUOUS else x)
   return out.after(out.dest.store(out.value))
 
 def store_arguments(sink:UOp, kernels:set[UOp]) -> UOp:

@@ -59,7 +59,7 @@ class Builder:
     sink = done.sink(*slots)
     slots |= {u: -1 for u in used if u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU}
     sink = sink.substitute({p: p.replace(arg=replace(p.arg, slot=slot)) for p,slot in slots.items()}, walk=True)
-    # no output is read, and where two tasks overlap they write the same values
+    # no task reads what another writes, and where two overlap they write the same values
     info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=False, independent=True)
     # the tag keeps every optimizer away from the serial loops
     return sink.replace(arg=info, tag=1).call(*outs, *ins)

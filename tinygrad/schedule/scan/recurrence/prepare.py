@@ -1,6 +1,7 @@
 # Rewrites of recurrences that come before their lowering.
 from dataclasses import replace
 from tinygrad.schedule.scan.batched import batched_op
+from tinygrad.uop.one_hot import in_a_step
 from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat, graph_rewrite
 from tinygrad.uop.recurrence import Input, Recurrence, is_recurrence, stand_in
 from tinygrad.uop.scan import MARKERS
@@ -38,6 +39,7 @@ pm_plain = PatternMatcher([
   (UPat(Ops.FUNCTION, name="c"), _inline),
   (UPat(Ops.GETTUPLE, src=(UPat(Ops.TUPLE, name="t"),), name="g"), lambda g,t: t.src[g.arg]),
   (UPat(MARKERS, name="x"), lambda x: x.src[0]),
+  (UPat(GroupOp.Index, name="node"), in_a_step),
 ])
 
 def _plain(r:Recurrence) -> Recurrence:
