@@ -9,7 +9,8 @@ from tinygrad.schedule.index.plan import Split
 from test.scan_helpers import has_local
 
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin"]
-SPLITS = {"lanes": Split(2), "strips": Split(2, strips=2), "chunks": Split(2, chunks=3, streams=2), "ranges": Split(2, ranges=3)}
+SPLITS = {"lanes": Split(2), "strips": Split(2, strips=2), "chunks": Split(2, chunks=3, streams=2), "ranges": Split(2, ranges=3),
+          "idling ranges": Split(2, ranges=4, idles=True)}
 
 def plans(): return ["one-hot", "runs"] if has_local() else ["one-hot", *SPLITS]
 
@@ -18,7 +19,7 @@ def fitted(split, node):
   inner = node.shape[node.arg.axis+1:]
   if not inner or inner[0] % split.strips: split = split._replace(strips=1)
   if not Device.default.renderer.has_threads: split = split._replace(workers=1)
-  return split._replace(chunks=1, streams=1) if node.arg.op.name == "STORE" else split
+  return split._replace(chunks=1, streams=1, idles=False) if node.arg.op.name == "STORE" else split
 
 @contextlib.contextmanager
 def forced(name):

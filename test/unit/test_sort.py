@@ -42,7 +42,7 @@ class TestTypes:
     a = torch.tensor([*uniform(70), nan, -inf, inf, -0., 0]).to(getattr(torch, dtype)).float().numpy()
     with forced_sort(form): check(a, descending=True, dtype=dtype)
 
-@pytest.mark.parametrize("shape", [(0,), (1,), (3, 0), (0, 700), (512,), (513,), (70, 64), (70, 65), (300_007,), (3, 100_003)], ids=str)
+@pytest.mark.parametrize("shape", [(0,), (1,), (3, 0), (0, 700), (512,), (513,), (130, 48), (130, 49), (300_007,), (3, 100_003)], ids=str)
 def test_large_and_small_lengths(shape): check((uniform(*shape) * 1000).round())
 
 @pytest.fixture(params=["ranks", "digits"])

@@ -12,7 +12,7 @@ from tinygrad.uop.ops import Ops, UOp, to_max_shape
 
 FEW = 4           # bins or picks, for which the one-hot form is as fast as a kernel
 FEW_ON_A_GPU = 64
-SHORT_SORT = 64
+SHORT_SORT = 48
 
 def _shorter_side(node:UOp) -> int: return min(node.max_shape[node.arg.axis], *to_max_shape((pick_count(node),)))
 
@@ -35,6 +35,7 @@ class Split(NamedTuple):
   chunks: int = 1   # of the picks, each with bins of its own
   ranges: int = 1   # of the bins. each reads every index
   streams: int = 1  # of a chunk, taken in turns, so that a run of equal indices does not wait for its own sum
+  idles: bool = False  # a range spends the rows of others in the cache
 
 LARGE_TABLE = 2**20   # beyond this, a cache miss for each index costs more than a mispredicted branch
 FEWEST_RANGES = 4     # that pay for those branches in a smaller table
@@ -47,7 +48,7 @@ def split(node:UOp, ren:Renderer, shares_index:bool) -> Split:
   wanted, width = ceildiv(workers, outer), prod(inner)
   plan = Split(workers, streams=2 if reduces and width == 1 else 1)
   if reduces and wanted > 1 and wanted * bins <= picks: return plan._replace(chunks=wanted)
-  if shares_index and width >= LINE_LANES: return plan._replace(ranges=wanted)
+  if shares_index and width >= LINE_LANES: return plan._replace(ranges=wanted, idles=reduces and wanted > 1)
   strips = max((n for n in range(2, wanted+1) if inner and inner[0] % n == 0 and width >= n * LINE_LANES), default=1)
   if strips == 1 and (wanted >= FEWEST_RANGES or bins * width > LARGE_TABLE): return plan._replace(ranges=wanted)
   return plan._replace(strips=strips)

@@ -29,7 +29,7 @@ def _run(target:Target, out:UOp, index:UOp, src:UOp, axis:int, op:Ops, split:pla
 class _Task:
   """Owns a part of the table `out`: one lane before the axis, a range of the bins, and a strip of the lanes after it."""
   def __init__(self, k:Builder, out:UOp, axis:int, split:plans.Split):
-    self.k, self.out, self.axis, self.streams = k, out, axis, split.streams
+    self.k, self.out, self.axis, self.split = k, out, axis, split
     outer, (bins, *inner) = out.max_shape[:axis], out.max_shape[axis:]
     (*self.before, self.strip, bin_range), self.owned = share_tasks(k, (*outer, split.strips, split.ranges), split.workers)
     self.widths = [n // split.strips for n in inner[:1]] + inner[1:]
@@ -45,10 +45,14 @@ class _Task:
     return dest.store(value.cast(self.out.dtype)).end(*loops)
 
   def scatter(self, index:UOp, src:UOp, op:Ops, ready:Index) -> UOp:
-    turn, stream = self.k.loops(length:=index.max_shape[self.axis] // self.streams, self.streams)
+    turn, stream = self.k.loops(length:=index.max_shape[self.axis] // self.split.streams, self.split.streams)
     pick = stream * length + turn
     lanes = self.k.loops(*self.widths)
     slot, value = self.k.read(at:=self._at(pick, lanes), index, src)
+    if self.split.idles:
+      # a load under a mask still fetches its line. so for the row of another task, this one joins the identity to a row that is in the cache
+      value, = self.k.read(self._at((is_ours:=self._owns(slot)).where(pick, 0), lanes), src)
+      slot, value = is_ours.where(slot, self.first_bin), is_ours.where(value, identity_element(op, src.dtype))
     # as a gate of its own, `owned` would be assumed in the load of the index too, which could then leave its buffer
     slot = self.owned.where(slot, -1)
     dest = cell(self.k, self.out, at, self.axis, slot, self._owns(slot), after=(*ready, turn, stream, *lanes))
