@@ -1,6 +1,6 @@
 """The tree as it is after some of the patches. Git holds our files in their final form, so the later patches are taken back out of them."""
-import ast, collections, re
-from typing import Iterator
+import ast, collections, copy, functools, re
+from typing import Iterator, NamedTuple
 from extra._edits import EDITS
 from extra._stack import STACK, Patch
 from extra.vendor import _ROOT, _VendorError, _apply, _defined_name, _edited
@@ -38,18 +38,30 @@ def _definitions(tree:ast.Module) -> Iterator[ast.stmt]:
     if isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.Assign)): yield node
     if isinstance(node, ast.ClassDef): yield from (n for n in node.body if isinstance(n, ast.FunctionDef) and not n.name.startswith("__"))
 
+class _Module(NamedTuple):
+  names: collections.Counter[str]
+  definitions: list[tuple[ast.stmt, str, int]]  # each with its name, and how often it reads that name itself
+  imports: list[ast.Import|ast.ImportFrom]
+
+# most files are the same from one patch to the next
+@functools.cache
+def _parse(source:str) -> _Module:
+  tree = ast.parse(source)
+  definitions = [(node, name, _names(node)[name]) for node in _definitions(tree) if (name := _defined_name(node))]
+  imports = [node for node in tree.body if isinstance(node, (ast.Import, ast.ImportFrom)) and getattr(node, "module", "") != "__future__"]
+  return _Module(_names(tree), definitions, imports)
+
 def _without_unused(sources:dict[str, str], used_upstream:str) -> dict[str, str]:
   """Drops the definitions and imports that only a later patch has a use for."""
-  trees = {name: ast.parse(text) for name, text in sources.items()}
-  used = sum(map(_names, trees.values()), collections.Counter(re.findall(r"\w+", used_upstream)))
+  used = collections.Counter(re.findall(r"\w+", used_upstream))
+  for source in sources.values(): used.update(_parse(source).names)
   pruned = {}
-  for name, tree in trees.items():
-    lines = sources[name].splitlines(keepends=True)
-    for node in _definitions(tree):
-      if (defined := _defined_name(node)) and used[defined] == _names(node)[defined]: _blank(lines, node, "")
-    for node in tree.body:
-      if isinstance(node, (ast.Import, ast.ImportFrom)) and getattr(node, "module", "") != "__future__": _trim_import(lines, node, _names(tree))
-    pruned[name] = _tidy("".join(lines))
+  for path, source in sources.items():
+    module, lines = _parse(source), source.splitlines(keepends=True)
+    for node, name, own_uses in module.definitions:
+      if used[name] == own_uses: _blank(lines, node, "")
+    for node in module.imports: _trim_import(lines, node, module.names)
+    pruned[path] = _tidy("".join(lines))
   return pruned
 
 def _blank(lines:list[str], node:ast.stmt, text:str) -> None:
@@ -61,8 +73,9 @@ def _blank(lines:list[str], node:ast.stmt, text:str) -> None:
 def _trim_import(lines:list[str], node:ast.Import|ast.ImportFrom, used:collections.Counter[str]) -> None:
   kept = [alias for alias in node.names if used[alias.asname or alias.name.partition(".")[0]]]
   if kept == node.names: return
-  node.names = kept
-  _blank(lines, node, ast.unparse(node) + "\n" if kept else "")
+  trimmed = copy.copy(node)
+  trimmed.names = kept
+  _blank(lines, node, ast.unparse(trimmed) + "\n" if kept else "")
 
 def _tidy(source:str) -> str:
   source = re.sub(r"^# \*{5}.*\n(?=\s*(# \*{5}|\Z))", "", source, flags=re.M)  # a heading with nothing under it

@@ -2,7 +2,7 @@
 Exports the stack of patches. By default prints it as one diff, for `git apply` on tinygrad 0.14.0.
 With --onto, commits it patch by patch. With --count, prints each patch's size as upstream counts lines.
 """
-import argparse, difflib, io, pathlib, subprocess, sys, token, tokenize
+import argparse, difflib, functools, io, pathlib, subprocess, sys, token, tokenize
 from typing import Iterator, NamedTuple
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parent.parent))
 from extra._stack import PARTS, SPARE_LINES, STACK, Patch
@@ -13,6 +13,7 @@ def _changes(old:Files, new:Files) -> dict[str, tuple[str, str]]:
   """The old and new text of each file that changes. A new file's old text is empty."""
   return {name: (old.get(name, b"").decode(), data.decode()) for name, data in sorted(new.items()) if data != old.get(name)}
 
+@functools.cache
 def _code_lines(source:str) -> int:
   """Lines that hold more than a comment or a docstring."""
   lines: set[int] = set()
