@@ -297,10 +297,10 @@ INDEX_OPS = (
   Edit("schedule/multi.py", "multi_pm", "Tuple scan_multi", "after", '(UPat(GroupOp.Index, name="node"), index_op_multi),'),
   Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", """
     from tinygrad.schedule.index import lower_index_ops
-    from tinygrad.uop.one_hot import is_lookup"""),
+    from tinygrad.uop.one_hot import is_large_lookup"""),
   Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
     # a lookup becomes one load, and 256 if it is split
-    if prod(reduce.shape) > 64 and is_lookup(reduce): return None"""),
+    if is_large_lookup(reduce): return None"""),
   Edit("schedule/rangeify.py", "get_kernel_graph", "If lower_scans", "before", """
     if (lowered:=lower_index_ops(tsink, DEVICE_MAX_BUFS)) is not tsink:
       tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered index ops")"""),

@@ -1,6 +1,6 @@
 # masked_select: a cumsum of the mask gives each kept element its slot, and one kernel moves it there.
 from typing import Any
-from tinygrad.dtype import strong_dtype
+from tinygrad.mixin.index import strong_uop
 from tinygrad.uop.index import overwrite
 from tinygrad.uop.ops import sint
 from tinygrad.uop.scan_tree import fresh
@@ -14,7 +14,7 @@ def should_compact(x:Any, mask:Any, size:sint|None) -> bool:
   return x.numel() > MAX_ONE_HOT
 
 def compact(x:Any, mask:Any, size:sint|None, fill_value:Any) -> Any:
-  values, counts = x._uop.cast(strong_dtype(x.dtype)), mask.cumsum()
+  values, counts = strong_uop(x), mask.cumsum()
   # a dropped element's slot is negative, and still tells the count
   slots = mask.where(counts, -counts) - 1
   slots = (slots if slots._uop.axis is None else slots._wrap_uop(slots._uop.copy_to_device(slots.device))).contiguous()

@@ -7,16 +7,16 @@ from tinygrad.uop import index as nodes
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import Ops, UOp, _broadcast_shape, resolve, to_max_shape
 
-def _stored(x:Any) -> UOp: return x._uop.cast(strong_dtype(x.dtype))
+def strong_uop(x:Any) -> UOp: return x._uop.cast(strong_dtype(x.dtype))
 
 def as_index(index:Any) -> Any:
   if not dtypes.is_int(index.dtype): raise RuntimeError(f"index must be an int tensor, got {index.dtype}")
-  return index._wrap_uop(nodes.signed(_stored(index)))
+  return index._wrap_uop(nodes.signed(strong_uop(index)))
 
 def _lanes(x:Any, axis:int, index:Any) -> UOp:
   """Those lanes of `x` that `index` has."""
   if x.ndim == 0: raise IndexError("a 0-d tensor has no axis to index")
-  return _stored(x).shrink_to(put(index.shape, axis, None))
+  return strong_uop(x).shrink_to(put(index.shape, axis, None))
 
 def gather(x:Any, axis:int, index:Any) -> Any: return x._wrap_uop(nodes.gather(_lanes(x, axis, index), as_index(index)._uop, axis))
 
@@ -35,7 +35,7 @@ class Selection:
     self.order = (*before, *merged, *after)
 
     outer, sizes, inner = (tuple(x.shape[d] for d in part) for part in (before, merged, after))
-    self.table = _stored(x).permute(self.order).reshape((*outer, prod(sizes), *inner))
+    self.table = strong_uop(x).permute(self.order).reshape((*outer, prod(sizes), *inner))
     index = _flat_index([as_index(indices[axes.index(d)])._uop for d in merged], sizes)
     self.index = index.reshape(index.shape + (1,)*len(inner)).expand((*outer, *index.shape, *inner))
 
@@ -58,9 +58,9 @@ def _flat_index(indices:list[UOp], sizes:tuple) -> UOp:
 
 def _in_lanes(x:Any, axis:int, index:Any, src:Any, update:Callable[[UOp, UOp, UOp], UOp]) -> Any:
   lanes = _lanes(x, axis, index)
-  updated = update(lanes, as_index(index)._uop, _stored(src).shrink_to(index.shape))
+  updated = update(lanes, as_index(index)._uop, strong_uop(src).shrink_to(index.shape))
   if lanes.shape == x.shape: return x._wrap_uop(updated)
-  return x._wrap_uop(lanes.const_like(True, dtypes.bool).pad_to(x.shape).where(updated.pad_to(x.shape), _stored(x)))
+  return x._wrap_uop(lanes.const_like(True, dtypes.bool).pad_to(x.shape).where(updated.pad_to(x.shape), strong_uop(x)))
 
 def scatter(x:Any, axis:int, index:Any, src:Any) -> Any:
   return _in_lanes(x, axis, index, src, lambda table, index, src: nodes.overwrite(table, index, src, axis)).cast(x.dtype)

@@ -1,6 +1,7 @@
 # A sort is a gather by the order of unsigned keys.
 from typing import Any, NamedTuple
-from tinygrad.dtype import dtypes, strong_dtype
+from tinygrad.dtype import dtypes
+from tinygrad.mixin.index import strong_uop
 from tinygrad.uop.index import argsort, gather
 from tinygrad.uop.ops import UOp
 from tinygrad.uop.scan_tree import fresh
@@ -13,7 +14,7 @@ def sort(x:Any, axis:int, descending:bool) -> tuple[Any, Any]:
   if x.max_shape[axis] <= 1: return x, x.const_like(0, dtypes.default_int)
   if x.max_shape[axis] > 2**31: raise OverflowError(f"int32 cannot index axis {axis} of {x.shape}")
   # both results read one copy, so they agree whichever is realized first, and whatever is then assigned to x or to the indices
-  values = fresh(x._uop.cast(strong_dtype(x.dtype))).contiguous()
+  values = fresh(strong_uop(x)).contiguous()
   keys, bits = _float_keys(values.detach()) if values.is_floating_point() else _int_keys(values)
   order = argsort(keys ^ (2**bits - 1) if descending else keys, axis, bits).contiguous()
   # with its bounds known, the load needs no gate

@@ -6,6 +6,7 @@ from tinygrad.uop.index import accumulate, gather, last_writers, pick_axes, posi
 from tinygrad.uop.ops import Ops, UOp, identity_element
 
 LONGEST_CHAIN = 32  # of wheres, one for each index of an overwrite
+FEW_LOOKUPS = 64    # their sum is split like any other, as test_schedule.py expects
 MAX_STEP_WORK = 2**22  # comparisons that cost about as much as launching a step's kernels one by one
 
 def one_hot(node:UOp) -> UOp:
@@ -29,8 +30,9 @@ def _gather(node:UOp) -> UOp:
   misses = index.unsqueeze(axis + picks).ne(positions(rows.shape, axis + picks))
   return misses.where(0, rows).sum(axis + picks, dtype=rows.dtype).cast(table.dtype)
 
-def is_lookup(reduce:UOp) -> bool:
-  """Whether this is the sum of a GATHER."""
+def is_large_lookup(reduce:UOp) -> bool:
+  """Whether this is the sum of a GATHER of more than a few elements."""
+  if reduce.max_numel() <= FEW_LOOKUPS: return False
   if reduce.arg != (Ops.ADD, 1) or (chosen:=reduce.src[0].base).op is not Ops.WHERE: return False
   misses, missed = (_uncast(x) for x in chosen.src[:2])
   if misses.op is not Ops.CMPNE or missed.op is not Ops.CONST or missed.val != 0: return False

@@ -3,16 +3,15 @@ from tinygrad.schedule.scan.graph import Graph
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 
 def write_in_place(sink:UOp, kernels:set[UOp]) -> UOp:
-  graph, moved, taken = Graph(sink), dict[UOp, UOp](), set[UOp]()
+  graph, moved = Graph(sink), dict[UOp, UOp]()
   for assign in filter(_is_assign, graph.users):
     dest, result = map(_unviewed, (store:=assign.src[1]).src[:2])
-    if not _is_written_by(result, kernels) or result.buf_uop in taken: continue
+    if not _is_written_by(result, kernels): continue
     # another reader might run after the destination has been overwritten
     if _readers(graph, result) != {store}: continue
     if result.device != dest.device or _unviewed(assign.src[0]) is not dest: continue
     if (replaced:=_replaceable(result, dest, _readers(graph, dest) - {assign, store})) is None: continue
     moved |= {replaced: dest.reshape(replaced.shape), assign: result.reshape(assign.shape)}
-    taken.add(result.buf_uop)
   return sink.substitute(moved)
 
 def _replaceable(result:UOp, dest:UOp, readers:set[UOp]) -> UOp|None:

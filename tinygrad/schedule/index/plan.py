@@ -24,7 +24,7 @@ def fuses(node:UOp) -> bool:
   if node.arg.op is Ops.STORE and work and to_max_shape((pick_count(node),))[0] > LONGEST_CHAIN: return False
   return work <= MAX_POOLED_WORK or _shorter_side(node) <= FEW
 
-def fuses_on_a_gpu(node:UOp) -> bool: return fuses(node) or one_hot_work(node) <= MAX_POOLED_WORK or _shorter_side(node) <= FEW_ON_A_GPU
+def fuses_on_a_gpu(node:UOp) -> bool: return one_hot_work(node) <= MAX_POOLED_WORK or _shorter_side(node) <= FEW_ON_A_GPU
 
 # ***** a scatter on a CPU *****
 

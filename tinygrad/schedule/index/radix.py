@@ -3,8 +3,8 @@ from tinygrad.dtype import dtypes
 from tinygrad.helpers import ceildiv, prod
 from tinygrad.schedule.index import plan as plans
 from tinygrad.schedule.index.serial import serial_scatter
-from tinygrad.schedule.index.target import Target, cell, place, share_tasks, written
-from tinygrad.schedule.scan.builder import Builder, new_buffer
+from tinygrad.schedule.index.target import Target, cell, place, share_tasks
+from tinygrad.schedule.scan.builder import Builder, new_buffer, written_by
 from tinygrad.uop.index import accumulate, gather, positions
 from tinygrad.uop.one_hot import earlier_ties, one_hot
 from tinygrad.uop.ops import Ops, UOp
@@ -50,7 +50,7 @@ def _counted_pass(target:Target, plan:plans.Radix, keys:UOp, *payloads:UOp) -> l
 
   digits = _digits(keys, plan)
   call = target.call("radix", body, serial_scatter(target, _histogram(digits, plan)), digits, *payloads)
-  return [written(out, call).reshape(keys.shape) for out in outs]
+  return [written_by(out, call).reshape(keys.shape) for out in outs]
 
 def _start_counters(k:Builder, counters:UOp, counts:UOp, lane:UOp, own_chunk:UOp) -> UOp:
   total, first = k.scratch((1,), dtypes.int32), UOp.const(0)

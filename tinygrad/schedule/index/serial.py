@@ -1,8 +1,8 @@
 # A scatter on a CPU. A task takes its indices in a fixed order, and no two tasks write the same element.
 from tinygrad.helpers import ceildiv, round_up
 from tinygrad.schedule.index import plan as plans
-from tinygrad.schedule.index.target import Target, cell, padded_index, share_tasks, varying_axes, written
-from tinygrad.schedule.scan.builder import Builder, Index, new_buffer
+from tinygrad.schedule.index.target import Target, cell, padded_index, share_tasks, varying_axes
+from tinygrad.schedule.scan.builder import Builder, Index, new_buffer, written_by
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import Ops, UOp, identity_element
 
@@ -24,7 +24,7 @@ def _run(target:Target, out:UOp, index:UOp, src:UOp, axis:int, op:Ops, split:pla
     task = _Task(k, out, axis, split)
     ready = () if op is Ops.STORE else (task.fill(UOp.const(identity_element(op, src.dtype), src.dtype)),)
     return task.scatter(index, src, op, ready)
-  return written(out, target.call("scatter", body, index, src))
+  return written_by(out, target.call("scatter", body, index, src))
 
 class _Task:
   """Owns a part of the table `out`: one lane before the axis, a range of the bins, and a strip of the lanes after it."""

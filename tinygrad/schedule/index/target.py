@@ -4,7 +4,7 @@ from tinygrad.dtype import dtypes
 from tinygrad.helpers import ceildiv, prod
 from tinygrad.renderer import Renderer
 from tinygrad.schedule.scan.arguments import stored
-from tinygrad.schedule.scan.builder import Builder, Index
+from tinygrad.schedule.scan.builder import Builder, Index, written_by
 from tinygrad.schedule.scan.plan import max_buffers, renderer
 from tinygrad.schedule.scan.tiles import thread_launch
 from tinygrad.uop.axis import put
@@ -37,8 +37,6 @@ def padded_index(index:UOp, shape:tuple[int, ...]) -> UOp:
   """The padding is out of range."""
   return index if index.shape == shape else index._pad_constant(tuple((0, to - n) for n,to in zip(index.shape, shape)), -1)
 
-def written(out:UOp, call:UOp) -> UOp: return out.substitute({out.base: out.base.after(call)}, walk=True)
-
 class Task(NamedTuple):
   at: Index
   owned: UOp  # false on a thread that has run out of tasks
@@ -63,4 +61,4 @@ def place(target:Target, table:UOp, index:UOp, src:UOp, axis:int) -> UOp:
     return cell(k, table, at, axis, slot).store(value)
   call = target.call("place", body, index, src)
   # this kernel has no serial loop, so it is optimized like any other
-  return written(table, call.replace(src=(call.src[0].replace(tag=None), *call.src[1:])))
+  return written_by(table, call.replace(src=(call.src[0].replace(tag=None), *call.src[1:])))

@@ -11,11 +11,13 @@ from tinygrad.uop.symbolic import symbolic
 
 Index = tuple[UOp, ...]
 
+def written_by(view:UOp, call:UOp) -> UOp: return view.substitute({view.base: view.base.after(call)}, walk=True)
+
 class Output(NamedTuple):
   dest: UOp   # a view of a buffer
   value: UOp  # a tensor
 
-  def after(self, call:UOp) -> UOp: return self.dest.substitute({self.dest.base: self.dest.base.after(call)}, walk=True)
+  def after(self, call:UOp) -> UOp: return written_by(self.dest, call)
 
 def new_buffer(like:UOp, shape:tuple[sint, ...], device:str|tuple[str, ...]|None) -> UOp:
   assert device is not None
