@@ -1,6 +1,6 @@
 """Tries a combine function on sample data. A pass is evidence, not proof."""
-from typing import Any, Callable, Iterator
-import numpy as np
+import itertools, math, statistics
+from typing import Any, Callable, Iterator, cast
 from tinygrad import Tensor
 
 def _leaves(x:Any, name:str="") -> Iterator[tuple[str, Tensor]]:
@@ -13,6 +13,17 @@ def _map(f:Callable[[Tensor], Tensor], like:Any, x:Any) -> Any:
   if isinstance(like, dict): return {key: _map(f, value, x[key]) for key, value in like.items()}
   return f(x) if isinstance(like, Tensor) else getattr(like, "_make", type(like))([_map(f, *pair) for pair in zip(like, x)])
 
+def _differences(left:Tensor, right:Tensor, rtol:float) -> Iterator[tuple[tuple[int, ...], float, float]]:
+  """The position and both values wherever the two differ. Only floats get a tolerance."""
+  lefts, rights = (cast(list[float], x.flatten().tolist()) for x in (left, right))
+  # the tolerance follows the leaf's typical size, as a sum that cancels keeps the rounding error of its terms
+  scale = statistics.median([abs(x) for x in lefts if math.isfinite(x)] or [0])
+  def close(x:float, y:float) -> bool:
+    if not math.isfinite(y): return math.isnan(x) and math.isnan(y)
+    return abs(x - y) <= rtol * (scale + abs(y))
+  for at, x, y in zip(itertools.product(*map(range, left.shape)), lefts, rights):
+    if x != y and not (left.is_floating_point() and close(x, y)): yield at, x, y
+
 def check_associative(xs:Any, fn:Callable[[Any, Any], Any], axis:int=0, rtol:float=1e-3) -> None:
   """Raises ValueError unless fn(fn(a, b), c) matches fn(a, fn(b, c)) for every three neighbours along `axis` of `xs`."""
   Tensor.associative_scan(xs, fn, axis)  # lazy, but it checks the structure, shapes and dtypes
@@ -23,13 +34,8 @@ def check_associative(xs:Any, fn:Callable[[Any, Any], Any], axis:int=0, rtol:flo
   def join(left:Any, right:Any) -> Any: return _map(lambda y: y, xs, fn(left, right))
   a, b, c = (_map(lambda x: window(x, start), xs, xs) for start in range(3))
   for (name, leaf), (_, other) in zip(_leaves(join(join(a, b), c)), _leaves(join(a, join(b, c)))):
-    left, right = leaf.numpy(), other.numpy()
-    # the tolerance follows the leaf's typical size, as a sum that cancels keeps the rounding error of its terms
-    scale = np.median(finite) if (finite := np.abs(left[np.isfinite(left)].astype(np.float64))).size else 0
-    agree = np.isclose(left, right, rtol, rtol * scale, equal_nan=True) if leaf.is_floating_point() else left == right
-    if not agree.all():
-      at = tuple(int(i) for i in np.argwhere(~agree)[0])
-      raise ValueError(f"fn is not associative: at {at} of result{name}, fn(fn(a, b), c) is {left[at]} but fn(a, fn(b, c)) is {right[at]}")
+    for at, left, right in _differences(leaf, other, rtol):
+      raise ValueError(f"fn is not associative: at {at} of result{name}, fn(fn(a, b), c) is {left} but fn(a, fn(b, c)) is {right}")
 
 if __name__ == "__main__":
   x = Tensor([1., 2, 3, 4])

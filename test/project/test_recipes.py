@@ -383,6 +383,17 @@ class TestAssociativity:
       check_associative({"h": Tensor([1., 2, 3])}, lambda l, r: {"h": .5 * l["h"] + r["h"]})
   def test_ints_are_exact(self):
     with pytest.raises(ValueError, match="not associative"): check_associative(Tensor([10**6, 1, 1]), lambda a, b: a - b)
+  def test_names_the_first_position(self):
+    with pytest.raises(ValueError, match=r"at \(1, 2\) of result, .* is -5 but .* is 5"):
+      check_associative(Tensor([[0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 5, 7]]), lambda a, b: a - b, axis=1)
+  def test_nan_and_infinity_match_only_themselves(self):
+    assert check_associative(Tensor([1, np.inf, 2, 3, np.nan, 4]), add) is None
+    for last in np.inf, -np.inf:
+      with pytest.raises(ValueError, match="not associative"): check_associative(Tensor([1, 2, last]), lambda a, b: a - b)
+  def test_rtol(self):
+    xs = Tensor([1000., 1, 1])
+    assert check_associative(xs, lambda a, b: a - b, rtol=2e-3) is None
+    with pytest.raises(ValueError, match="not associative"): check_associative(xs, lambda a, b: a - b, rtol=5e-4)
 
 @pytest.mark.parametrize("name,expected", [("linear_attention", "the results agree"), ("rnn", "the results agree"),
                                            ("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"),

@@ -7,7 +7,8 @@ from test.project.commands import commit_all, python, run
 ROOT, STOCK = vendor._ROOT, vendor._STOCK
 SCAN = "import tinygrad; print(tinygrad.Tensor([1, 2, 3]).associative_scan(lambda a, b: a * b).tolist(), tinygrad.__file__)"
 RECIPES = """from tinygrad import Tensor
-from scan_recipes import associativity, hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, segmented
+from scan_recipes import associativity, hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
+associativity.check_associative(Tensor([1., 2., 3.]), Tensor.add)
 print(returns.discounted_returns(Tensor([1., 1.]), Tensor([0, 0]), .5).tolist())"""
 
 @pytest.fixture
