@@ -144,8 +144,9 @@ STACK = [
   Patch("simd", """scan the contiguous axis in SIMD registers
 
     A light body takes 8 steps at a time, so one thread scans a long lane in one
-    pass, as fast as it copies it. The loops are plain C. A new kind of axis has
-    clang vectorize them, where it would unroll them and leave them scalar.""",
+    pass, as fast as it copies it. A heavier body gains too, on one or two lanes.
+    The loops are plain C. A new kind of axis has clang vectorize them, where it
+    would unroll them and leave them scalar.""",
         ("renderer/simd.py", *_scheduler("simd")), _unit("scan_simd")),
   Patch("strided", """vectorize a costly step across rows
 

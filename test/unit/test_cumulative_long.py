@@ -1,7 +1,7 @@
 """The cumulative ops on long axes: accuracy, and a length on each side of each rule that picks a plan."""
 import numpy as np
 import pytest
-from tinygrad import Tensor, dtypes
+from tinygrad import Context, Tensor, dtypes
 from test.scan_helpers import add, compare, ints, same, uniform
 from test.scan_lowerings import forced, lowerings
 
@@ -15,6 +15,29 @@ def test_logcumsumexp_around_thresholds(n): compare(lambda _, x: x.logcumsumexp(
 def test_int_cumsum_around_thresholds(shape):
   x = ints(*shape)
   np.testing.assert_array_equal(Tensor(x).cumsum(0).numpy(), x.cumsum(0, dtype=np.int32))
+
+@pytest.mark.parametrize("op", ["cummax", "cummin"])
+@pytest.mark.parametrize("threads,n", [(2, 2**12 + 5), (8, 2**19 + 5)])
+def test_extremes_keep_the_first_of_a_tie_and_stop_at_nan(op, threads, n):
+  x = (ints(2, n, high=3) + np.arange(n) // (5 if op == "cummax" else -5)).astype(np.float32)
+  x[1, n // 2] = np.nan
+  with Context(NUM_CPU_THREADS=threads): values, indices = [y.numpy() for y in getattr(Tensor(x), op)(1)]
+  want = (np.maximum if op == "cummax" else np.minimum).accumulate(x, 1)
+  np.testing.assert_array_equal(values, want)
+  is_new = np.diff(np.nan_to_num(want, nan=1e9), prepend=np.inf) != 0
+  np.testing.assert_array_equal(indices, np.maximum.accumulate(is_new * np.arange(n), axis=1))
+
+def test_a_zero_in_a_long_product_has_a_gradient():
+  x = uniform(2**12 + 1, low=.99, high=1.01)
+  x[2**11] = 0
+  compare(lambda _, x: x.cumprod(0), x)
+
+@pytest.mark.parametrize("low,high", [(1 - 2e-4, 1 + 2e-4), (1 - 2e-5, 1 + 2e-5), (1 - 1e-4, 1)])
+def test_a_product_near_one_drifts_within_its_bound(low, high):
+  x = uniform(2**18, low=low, high=high)
+  want = x.astype(np.float64).cumprod()
+  np.testing.assert_allclose(Tensor(x).cumprod(0).numpy(), want, rtol=1e-8 * len(x))
+  np.testing.assert_allclose(Tensor(x).log().cumsum(0).exp().numpy(), want, rtol=2e-5)
 
 class TestAccuracy:
   @pytest.mark.parametrize("shape,bound", [((1, 2**22), 2e-6), ((1, 2**16), 5e-7), ((8, 2**16), 5e-7)])

@@ -1,10 +1,10 @@
-"""A light body runs along SIMD registers when its axis is the contiguous one."""
+"""A light body, or a heavy one on few lanes, runs along SIMD registers when its axis is the contiguous one."""
 import numpy as np
 import pytest
 from tinygrad import Context, Device, Tensor
 from tinygrad.renderer.cstyle import ClangRenderer
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, affine, append_digits, compare, gates, ints, loops, mul, programs, segmented, uniform
+from test.scan_helpers import add, affine, append_digits, compare, complex_affine, gates, ints, loops, mul, programs, segmented, uniform
 
 pytestmark = pytest.mark.skipif(type(Device.default.renderer) is not ClangRenderer, reason="needs clang")
 
@@ -37,3 +37,23 @@ def test_chunks_of_a_sum_join_exactly():
   with Context(NUM_CPU_THREADS=8): y = Tensor(x).associative_scan(add).numpy()
   assert ((steps := np.diff(y)) >= 0).all() and (steps[x[1:] == 0] == 0).all()
   np.testing.assert_allclose(y, x.astype(np.float64).cumsum(), rtol=4e-7)
+
+LONG = 2**12
+
+@pytest.mark.parametrize("shape,want", [((1, LONG), True), ((2, LONG), True), ((3, LONG), False), ((2, LONG - 1), False)])
+def test_a_heavy_body_needs_few_long_lanes(shape, want):
+  assert is_simd(Tensor.associative_scan(tuple(Tensor.empty(shape) for _ in range(4)), complex_affine, 1)[2]) == want
+
+def modular(l, r, modulus): return l[0] * r[0] % modulus, (l[1] * r[0] + r[1]) % modulus
+def polynomial(l, r): return sum(l * k + r for k in range(2, 30))
+
+def test_a_heavy_body_must_vectorize():
+  x, modulus = Tensor.empty(LONG, dtype="int32"), Tensor.empty(1, dtype="int32")
+  assert is_simd(Tensor.associative_scan((x, x + 1), lambda l, r: modular(l, r, 1009))[1])
+  assert not is_simd(Tensor.associative_scan((x, x + 1), lambda l, r: modular(l, r, modulus))[1])
+  assert not is_simd(Tensor.empty(LONG).associative_scan(polynomial))
+
+@pytest.mark.parametrize("shape,reverse", [((1, LONG), False), ((2, LONG + 3), True)])
+def test_a_heavy_body_against_a_loop(shape, reverse):
+  arrays = gates(*shape) * .9, uniform(*shape) * .3, uniform(*shape, seed=2), uniform(*shape, seed=3)
+  compare(lambda scan, *xs: scan(xs, complex_affine, 1, reverse)[2:], *arrays)

@@ -156,9 +156,9 @@ def _cpu_chunk(scan:UOp, p:_Problem, threads:int, turn:int, costly:bool) -> int:
   else: has_few_lanes = 2 * tiles < threads or (kind == "float" and p.inner == 1 and p.outer < FEWEST_ROWS)
   return _chunk(p, turn) if (has_few_lanes and p.size >= CHUNKED_FROM[kind]) or drifts(scan) else 0
 
-def _is_light(scan:UOp) -> bool:
-  ops = [u for u in UOp.sink(*scan.arg.body.results).toposort() if u.op in GroupOp.ALU]
-  return len(ops) <= MAX_LIGHT_OPS and not is_costly(*ops)
+def _body_ops(scan:UOp) -> list[UOp]: return [u for u in UOp.sink(*scan.arg.body.results).toposort() if u.op in GroupOp.ALU]
+
+def _is_light(scan:UOp) -> bool: return len(ops := _body_ops(scan)) <= MAX_LIGHT_OPS and not is_costly(*ops)
 
 def rounds(scan:UOp) -> bool: return any(u.op in (Ops.ADD, Ops.MUL) and u.is_floating_point() for u in UOp.sink(*scan.arg.body.results).toposort())
 
@@ -180,9 +180,19 @@ def _strided_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   chunk = _cpu_chunk(scan, p, threads, STRIDED_TURN, costly=True)
   return Plan(chunk, turn=STRIDED_TURN, rows=SIMD_LANES, width=SIMD_LANES, workers=threads, strided=True)
 
+HEAVY_SIMD_FROM = 2**12   # steps, which are worth the longer compile
+MAX_SIMD_OPS = 48
+INT_DIVISIONS = {Ops.CDIV, Ops.CMOD, Ops.FLOORDIV, Ops.FLOORMOD}
+
 def _runs_along_simd(scan:UOp, p:_Problem, ren:Renderer) -> bool:
-  """The network takes each step three times over, which pays for a light body."""
-  return is_clang(ren) and _is_light(scan) and p.fixed and p.inner == 1 and p.length >= SIMD_LANES
+  """The network takes each step three times over. That pays for a light body, and for a heavy one with too few rows to hide its latency."""
+  if not (is_clang(ren) and p.fixed and p.inner == 1 and p.length >= SIMD_LANES): return False
+  return _is_light(scan) or (p.outer <= ROWS and p.length >= HEAVY_SIMD_FROM and _vectorizes(scan) and not small_stack(ren))
+
+def _vectorizes(scan:UOp) -> bool:
+  ops = _body_ops(scan)
+  divides = any(u.op in INT_DIVISIONS and u.src[1].vmin != u.src[1].vmax for u in ops)  # no SIMD instruction does that
+  return len(ops) <= MAX_SIMD_OPS and not divides and not is_costly(*ops)
 
 def _simd_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   # one thread keeps up with its memory, and chunks move half as much again
