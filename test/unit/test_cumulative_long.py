@@ -39,6 +39,10 @@ def test_a_product_near_one_drifts_within_its_bound(low, high):
   np.testing.assert_allclose(Tensor(x).cumprod(0).numpy(), want, rtol=1e-8 * len(x))
   np.testing.assert_allclose(Tensor(x).log().cumsum(0).exp().numpy(), want, rtol=2e-5)
 
+def test_a_product_in_chunks_drifts_within_the_same_bound():
+  x = uniform(2**21, low=1 - 2e-5, high=1 + 2e-5)
+  np.testing.assert_allclose(Tensor(x).cumprod(0).numpy(), x.astype(np.float64).cumprod(), rtol=1e-8 * len(x))
+
 class TestAccuracy:
   @pytest.mark.parametrize("shape,bound", [((1, 2**22), 2e-6), ((1, 2**16), 5e-7), ((8, 2**16), 5e-7)])
   @pytest.mark.parametrize("seed", range(8))

@@ -1,10 +1,12 @@
 """A light body, or a heavy one on few lanes, runs along SIMD registers when its axis is the contiguous one."""
+from unittest import mock
 import numpy as np
 import pytest
 from tinygrad import Context, Device, Tensor
 from tinygrad.renderer.cstyle import ClangRenderer
+from tinygrad.schedule.scan import loop, plan
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, affine, append_digits, compare, complex_affine, gates, ints, loops, mul, programs, segmented, uniform
+from test.scan_helpers import add, affine, append_digits, compare, complex_affine, gates, ints, kernels, loops, mul, programs, segmented, uniform
 
 pytestmark = pytest.mark.skipif(type(Device.default.renderer) is not ClangRenderer, reason="needs clang")
 
@@ -40,9 +42,24 @@ def test_chunks_of_a_sum_join_exactly():
 
 LONG = 2**12
 
+def complex_scan(*shape): return Tensor.associative_scan(tuple(Tensor.empty(shape) for _ in range(4)), complex_affine, 1)[2]
+
+def takes_the_network(y):
+  with Context(SCACHE=0), mock.patch.object(loop, "simd_turn", side_effect=loop.simd_turn) as spy: kernels(y)
+  return spy.called
+
 @pytest.mark.parametrize("shape,want", [((1, LONG), True), ((2, LONG), True), ((3, LONG), False), ((2, LONG - 1), False)])
-def test_a_heavy_body_needs_few_long_lanes(shape, want):
-  assert is_simd(Tensor.associative_scan(tuple(Tensor.empty(shape) for _ in range(4)), complex_affine, 1)[2]) == want
+def test_a_heavy_body_needs_few_long_lanes(shape, want): assert is_simd(complex_scan(*shape)) == want
+
+@pytest.mark.parametrize("lanes,threads,count", [(1, 2, 1), (1, 3, 3), (2, 4, 1), (2, 8, 3), (3, 2, 1), (3, 8, 3)])
+def test_a_heavy_body_is_one_pass_unless_many_threads_would_idle(lanes, threads, count):
+  with Context(NUM_CPU_THREADS=threads): assert len(loops(complex_scan(lanes, 2**20))) == count
+
+@pytest.mark.parametrize("small_stack", [False, True])
+def test_a_heavy_body_needs_stack_probes(small_stack):
+  with mock.patch.object(plan, "small_stack", return_value=small_stack): assert takes_the_network(complex_scan(1, LONG)) != small_stack
+
+def test_a_costly_body_stays_off_the_network(): assert not takes_the_network(Tensor.empty(LONG).associative_scan(Tensor.logaddexp))
 
 def modular(l, r, modulus): return l[0] * r[0] % modulus, (l[1] * r[0] + r[1]) % modulus
 def polynomial(l, r): return sum(l * k + r for k in range(2, 30))

@@ -26,7 +26,8 @@ def test_threads_follow_the_setting():
 @pytest.mark.parametrize("lanes,threads,count", [(1, 2, 3), (3, 2, 1), (3, 8, 3)])
 def test_a_heavy_step_is_chunked_for_one_lane_or_idle_threads(lanes, threads, count):
   def fn(l, r): return affine(l[:2], r[:2]) + affine(l[2:], r[2:])
-  with Context(NUM_CPU_THREADS=threads): assert len(loops(*scan([empty(lanes, 2**20) for _ in range(4)], fn, 1))) == count
+  n = Variable("n", 1, 2**20).bind(9)  # a fixed length may run in SIMD registers, which have a rule of their own
+  with Context(NUM_CPU_THREADS=threads): assert len(loops(*scan([empty(lanes, 2**20)[:, :n] for _ in range(4)], fn, 1))) == count
 
 @pytest.mark.parametrize("inner,count", [(1, 3), (2, 1)])
 def test_a_light_step_is_chunked_only_if_no_lanes_hide_its_latency(inner, count):

@@ -181,13 +181,14 @@ def _strided_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   return Plan(chunk, turn=STRIDED_TURN, rows=SIMD_LANES, width=SIMD_LANES, workers=threads, strided=True)
 
 HEAVY_SIMD_FROM = 2**12   # steps, which are worth the longer compile
+MAX_HEAVY_SIMD_ROWS = 2
 MAX_SIMD_OPS = 48
 INT_DIVISIONS = {Ops.CDIV, Ops.CMOD, Ops.FLOORDIV, Ops.FLOORMOD}
 
 def _runs_along_simd(scan:UOp, p:_Problem, ren:Renderer) -> bool:
-  """The network takes each step three times over. That pays for a light body, and for a heavy one with too few rows to hide its latency."""
+  """Sklansky's network (simd.py) takes each step three times. That pays for a light body, or with too few rows to hide a heavy one's latency."""
   if not (is_clang(ren) and p.fixed and p.inner == 1 and p.length >= SIMD_LANES): return False
-  return _is_light(scan) or (p.outer <= ROWS and p.length >= HEAVY_SIMD_FROM and _vectorizes(scan) and not small_stack(ren))
+  return _is_light(scan) or (p.outer <= MAX_HEAVY_SIMD_ROWS and p.length >= HEAVY_SIMD_FROM and _vectorizes(scan) and not small_stack(ren))
 
 def _vectorizes(scan:UOp) -> bool:
   ops = _body_ops(scan)
@@ -195,7 +196,7 @@ def _vectorizes(scan:UOp) -> bool:
   return len(ops) <= MAX_SIMD_OPS and not divides and not is_costly(*ops)
 
 def _simd_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
-  # one thread keeps up with its memory, and chunks move half as much again
+  # chunks take every step twice and move half as much again, which a second thread does not make up for
   has_few_lanes = 2 * p.lanes < threads and p.size >= CHUNKED_FROM["float"]
   return Plan(_chunk(p, SIMD_LANES) if has_few_lanes or drifts(scan) else 0, turn=SIMD_LANES, workers=threads, simd=True)
 
