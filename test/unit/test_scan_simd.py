@@ -74,3 +74,10 @@ def test_a_heavy_body_must_vectorize():
 def test_a_heavy_body_against_a_loop(shape, reverse):
   arrays = gates(*shape) * .9, uniform(*shape) * .3, uniform(*shape, seed=2), uniform(*shape, seed=3)
   compare(lambda scan, *xs: scan(xs, complex_affine, 1, reverse)[2:], *arrays)
+
+@pytest.mark.parametrize("angle", [.01, .3, 1, 2.5])
+def test_a_constant_rotation_drifts_within_its_bound(angle):
+  z = np.full(2**16, np.exp(1j * angle), np.complex64)
+  def rotate(l, r): return l[0] * r[0] - l[1] * r[1], l[0] * r[1] + l[1] * r[0]
+  real, imag = Tensor.associative_scan((Tensor(z.real.copy()), Tensor(z.imag.copy())), rotate)
+  np.testing.assert_allclose(real.numpy() + 1j * imag.numpy(), z.astype(np.complex128).cumprod(), rtol=4e-8 * len(z))
