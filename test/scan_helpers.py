@@ -16,10 +16,10 @@ def matmul(a, b): return a @ b
 def append_digits(l, r): return l[0] * r[1] + r[0], l[1] * r[1]
 def affine(l, r): return l[0] * r[0], r[0] * l[1] + r[1]
 def segmented(l, r): return l[0] | r[0], where(r[0], r[1], l[1] + r[1])
+def complex_mul(a, b): return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 def complex_affine(l, r):
-  def times(a, b): return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
-  h = times(r[:2], l[2:])
-  return *times(l[:2], r[:2]), h[0] + r[2], h[1] + r[3]
+  h = complex_mul(r[:2], l[2:])
+  return *complex_mul(l[:2], r[:2]), h[0] + r[2], h[1] + r[3]
 def matrix_affine(l, r): return r[0] @ l[0], (r[0] * l[1].unsqueeze(-2)).sum(-1) + r[1]
 
 # ***** programs, as functions of a scan and their inputs *****

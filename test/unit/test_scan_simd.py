@@ -6,7 +6,8 @@ from tinygrad import Context, Device, Tensor
 from tinygrad.renderer.cstyle import ClangRenderer
 from tinygrad.schedule.scan import loop, plan
 from tinygrad.uop.ops import Ops
-from test.scan_helpers import add, affine, append_digits, compare, complex_affine, gates, ints, kernels, loops, mul, programs, segmented, uniform
+from test.scan_helpers import (add, affine, append_digits, compare, complex_affine, complex_mul, gates, ints, kernels, loops, mul, programs,
+                               segmented, uniform)
 
 pytestmark = pytest.mark.skipif(type(Device.default.renderer) is not ClangRenderer, reason="needs clang")
 
@@ -78,6 +79,5 @@ def test_a_heavy_body_against_a_loop(shape, reverse):
 @pytest.mark.parametrize("angle", [.01, .3, 1, 2.5])
 def test_a_constant_rotation_drifts_within_its_bound(angle):
   z = np.full(2**16, np.exp(1j * angle), np.complex64)
-  def rotate(l, r): return l[0] * r[0] - l[1] * r[1], l[0] * r[1] + l[1] * r[0]
-  real, imag = Tensor.associative_scan((Tensor(z.real.copy()), Tensor(z.imag.copy())), rotate)
+  real, imag = Tensor.associative_scan((Tensor(z.real.copy()), Tensor(z.imag.copy())), complex_mul)
   np.testing.assert_allclose(real.numpy() + 1j * imag.numpy(), z.astype(np.complex128).cumprod(), rtol=4e-8 * len(z))
