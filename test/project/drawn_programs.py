@@ -229,7 +229,8 @@ class ReadoutDraft(Draft):
     for form in [*forms, self.pick(*REDUCES)]:
       axis = self.pick(self.axis, self.rng.randrange(len(self.shape)))
       b = self.operand() if "{b}" in form else None
-      self.lines.append(f"{name} = " + form.format(a=state, b=b, axis=axis, by=self.pick(1, 2, -1)))
+      value = form.format(a=state, b=b, axis=axis, by=self.pick(1, 2, -1))
+      if value != name: self.lines.append(f"{name} = {value}")
       state = name
     return name
 

@@ -1,7 +1,7 @@
 """
 Seeded steps of Tensor.scan and readouts of associative scans, with their gradients, against a torch loop in float64.
 For a long run: FUZZ_PROGRAMS=2000 python extra/run.py test test/project/test_drawn.py
-To repeat one program of it, add -k 'readout-1234]'
+To repeat one program of it, add -k 'readout-1234]' to that command.
 """
 import os
 import numpy as np
