@@ -142,6 +142,82 @@ EXP2 = (
   Edit("codegen/decomp/transcendental.py", "xexp2", "Assert", "after", "if d.dtype == dtypes.float32: return exp2_float32(d)"),
 )
 
+MERGED_RANGES = (
+  Edit("codegen/simplify.py", "simplify_merge_adjacent", "If r0 r1 arg", "before", """
+    # an earlier merge may have taken either of them
+    if not {r0, r1} <= set(u.ended_ranges): continue"""),
+)
+
+LOG_OF_ZERO = (
+  Edit("mixin/elementwise.py", "ElementwiseMixin.logaddexp", "", "before", """
+    def _finite_shift(self) -> Self: return self.isinf().where(0, self).detach()
+
+    # the log of a sum that is zero has no gradient, where 0/0 would be NaN
+    def _log_of_sum(self) -> Self: return self.eq(0).where(self.detach(), self).log()
+
+    """),
+  Edit("mixin/elementwise.py", "ElementwiseMixin.logaddexp", "Call maximum", "append", "._finite_shift()"),
+  Edit("mixin/elementwise.py", "ElementwiseMixin.logaddexp", "Return", "replace", """
+    total = (a - m).exp() + (b - m).exp()
+    return m + total._log_of_sum()"""),
+  Edit("mixin/op.py", "OpMixin.logsumexp", "", "body", """
+    shift = self.max(axis, keepdim=True)._finite_shift()
+    logs = (self - shift).exp().sum(axis, keepdim)._log_of_sum()
+    return logs + shift.reshape(logs.shape)"""),
+)
+
+WIDE_CDF = (
+  Edit("mixin/rand.py", "RandMixin.multinomial", "If replacement num_samples", "before", """
+    # a narrow float cannot tell the sums of many weights apart
+    if weight.is_floating_point() and weight.element_size() < 4: weight = weight.float()"""),
+  Edit("mixin/rand.py", "RandMixin.multinomial", "Call rand num_samples", "argument", ", dtype=dtypes.float32"),
+)
+
+TINY_WEIGHTS = (
+  Edit("mixin/rand.py", "RandMixin.multinomial", "Assign topk", "replace", """
+    # Efraimidis-Spirakis keys, as logs: the quotient for a tiny weight would overflow, and tie with those of zero
+    waits = -weight.rand_like(dtype=dtypes.float32).maximum(2**-24).log2()
+    keys = weight.cast(least_upper_dtype(weight.dtype, dtypes.float32)).log2() - waits.log2()
+    indices = keys.topk(num_samples, dim=1)[1]"""),
+  Edit("mixin/rand.py", "", "alias dtypes", "append", ", least_upper_dtype"),
+)
+
+LLVM_VIEWS = (
+  Edit("renderer/llvmir.py", "LLVMRenderer._render_fn", "Assign sargs", "after", """
+    # but a view may start at any element, and a CPU faults on a vector that is not where it was promised
+    if not self.has_local: sargs = sargs.replace(" align 32", "")"""),
+  Edit("renderer/llvmir.py", "CPULLVMRenderer", "Assign string_rewrite", "replace", """
+    string_rewrite = PatternMatcher([
+      (UPat((Ops.LOAD, Ops.STORE), src=(UPat(Ops.SHRINK, name="vector"),), allow_any_len=True, name="x"), lambda ctx,x,vector:
+       base_rewrite.rewrite(x, ctx).replace(f"* {ctx[vector]}", f"* {ctx[vector]}, align {vector.dtype.itemsize}")),
+    ]) + base_rewrite"""),
+)
+
+AMD_ARRAYS = (
+  Edit("renderer/llvmir.py", "LLVMRenderer._render_kernel", "Assign size max_numel", "after", """
+    # an AMD GPU has its stack in address space 5, which shows once an array is indexed at run time
+    if u.addrspace is AddrSpace.REG and self.has_local:
+      array = f"[{size} x {ldt(u.dtype)}]"
+      kernel.append(f"  {r[u]}_stack = alloca {array}, addrspace(5)")
+      kernel.append(f"  {r[u]} = addrspacecast {array} addrspace(5)* {r[u]}_stack to {array}*")
+      continue"""),
+)
+
+PTX_ARRAYS = (
+  Edit("renderer/ptx.py", "", "ImportFrom CUDARenderer", "after",
+       "from tinygrad.renderer.ptx_private import is_private, private_arrays, render_private"),
+  Edit("renderer/ptx.py", "PTXRenderer.render", "Assign self uops", "after", "private = private_arrays(uops)"),
+  Edit("renderer/ptx.py", "PTXRenderer.render", "If STACK continue", "after", """
+    if is_private(u, private):
+      kernel += render_private(self, u, ssa)
+      continue"""),
+)
+
+MAXIMA = (
+  Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.scan_maxima import own_maximum"),
+  Edit("mixin/gradient.py", "reduce_gradient", "If MAX", "before", "if op == Ops.MAX: ret = own_maximum(ret)"),
+)
+
 BROADCAST = (
   Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src, self.arg)"),
   Edit("schedule/multi.py", "", "ImportFrom handle_allreduce", "after", "from tinygrad.schedule.multi_scan import scan_multi"),
@@ -167,11 +243,11 @@ BATCH_AXES = (
 )
 
 STEP_SIMD = (
-  Edit("uop/ops.py", "AxisType", "Assign SIMD", "after", "SCALAR = auto()  # a LOOP that it should not: it would use gathers, which are slower"),
+  Edit("uop/ops.py", "AxisType", "Assign SIMD", "after", "SCALAR = auto()  # a LOOP that a compiler should not vectorize: it would use gathers, which are slower"),
   Edit("uop/ops.py", "", "Assign axis_letters SIMD", "after",
        'axis_letters[AxisType.SCALAR], axis_colors[AxisType.SCALAR], axis_to_pos[AxisType.SCALAR] = "C", "WHITE", -1'),
   Edit("renderer/cstyle.py", "", "alias axis_letters", "append", ", AxisType"),
-  Edit("renderer/cstyle.py", "ClangRenderer.string_rewrite", "Tuple simd_pragma", "after", """
+  Edit("renderer/cstyle.py", "ClangRenderer.string_rewrite", "Tuple render_simd_loop", "after", """
     (UPat(Ops.RANGE, name="x"), lambda ctx,x:
      "#pragma clang loop vectorize(disable)\\n" + base_rewrite.rewrite(x, ctx) if x.arg[-1] is AxisType.SCALAR else None),"""),
 )
@@ -190,20 +266,20 @@ SLICES = (
 )
 
 SIMD = (
-  Edit("uop/ops.py", "AxisType", "Assign UNROLL", "after", "SIMD = auto()  # an innermost LOOP that the compiler should vectorize"),
+  Edit("uop/ops.py", "AxisType", "Assign UNROLL", "after", "SIMD = auto()  # an innermost LOOP whose iterations may run side by side"),
   Edit("uop/ops.py", "axis_to_pos", "", "after",
        'axis_letters[AxisType.SIMD], axis_colors[AxisType.SIMD], axis_to_pos[AxisType.SIMD] = "S", "WHITE", -1'),
   Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after",
-       "from tinygrad.renderer.simd import is_simd, simd_alignment, simd_attribute, simd_pragma"),
+       "from tinygrad.renderer.simd import render_simd_loop, simd_alignment, simd_prelude, with_simd_loops"),
   Edit("renderer/cstyle.py", "ClangRenderer", "Assign extra_matcher", "after", """
 
     string_rewrite = PatternMatcher([
-      (UPat(Ops.RANGE, name="x"), lambda ctx,x: simd_pragma(x) + base_rewrite.rewrite(x, ctx) if is_simd(x) else None),
+      (UPat(Ops.LINEAR, name="x"), lambda ctx,x: render_simd_loop(ctx, x)),
       (UPat(Ops.BUFFER, name="x"), lambda ctx,x: simd_alignment(x) + ctx.render_buffer(x)),
-    ]) + base_rewrite"""),
-  Edit("renderer/cstyle.py", "ClangRenderer.render_kernel", "Call join", "append", " + simd_attribute(uops)"),
-  Edit("runtime/support/compiler_cpu.py", "ClangCompiler.__init__", "Match arch", "after",
-       'self.args.append("-Wno-pass-failed")  # a SIMD loop that stays scalar is still right'),
+    ]) + base_rewrite
+
+    def render(self, uops:list[UOp]) -> str: return super().render(with_simd_loops(uops))"""),
+  Edit("renderer/cstyle.py", "ClangRenderer.render_kernel", "Call join", "append", " + simd_prelude(self, uops)"),
 )
 
 READOUT = (
@@ -367,10 +443,18 @@ EDITS = {
   "variable-bound": VARIABLE_BOUND,
   "emulated-after": EMULATED_AFTER,
   "exp2": EXP2,
+  "merged-ranges": MERGED_RANGES,
+  "log-of-zero": LOG_OF_ZERO,
+  "wide-cdf": WIDE_CDF,
+  "tiny-weights": TINY_WEIGHTS,
+  "llvm-views": LLVM_VIEWS,
+  "amd-arrays": AMD_ARRAYS,
+  "ptx-arrays": PTX_ARRAYS,
   "broadcast": BROADCAST,
   "sharded": SHARDED,
   "simd": SIMD,
   "readout": READOUT,
+  "maxima": MAXIMA,
   "step-views": STEP_VIEWS,
   "replay": REPLAY,
   "sequential": SEQUENTIAL,

@@ -97,6 +97,31 @@ STACK = [
 
     Gates are exponentials, and exp2 was most of a Mamba step on a CPU. Results
     are still within 1 ulp, but some differ in the last bit.""", ("codegen/decomp/exp2.py",), _unit("exp2"), alone=True),
+  Patch("merged-ranges", """merge two loops only while both are still there
+
+    After one merge, a loop that was gone could be merged again. A reduce then
+    counted each term several times.""", value_tests=_unit("merged_ranges"), alone=True),
+  Patch("log-of-zero", """make logsumexp and logaddexp right at infinities
+
+    They were NaN where the maximum is infinite, which breaks a textbook CTC.
+    A sum of nothing but -inf is now -inf, and has no gradient.""", value_tests=_unit("log_of_zero"), alone=True),
+  Patch("wide-cdf", """build multinomial's CDF in float32
+
+    In bfloat16 it had so few distinct values that most weights were never drawn.""", value_tests=_unit("wide_cdf"), alone=True),
+  Patch("tiny-weights", """draw no zero weight in multinomial while a positive one is left
+
+    The key of a tiny weight overflowed to -inf, which is that of a zero. Keys
+    are now logs, in the same order, so a seed draws what it did.""", value_tests=_unit("tiny_weights"), alone=True),
+  Patch("llvm-views", """promise LLVM no alignment on a CPU
+
+    A view may start at any element, and an aligned vector load of it faults.""", tests=_unit("llvm_views"), alone=True),
+  Patch("amd-arrays", """allocate AMDLLVM's arrays in address space 5
+
+    LLVM aborted the process on an array that it could not turn into registers.""", tests=_unit("amd_arrays"), alone=True),
+  Patch("ptx-arrays", """keep an array in .local memory if PTX indexes it at run time
+
+    That raised "dynamic register indexing", and the gate of a load from a
+    register was ignored.""", ("renderer/ptx_private.py",), _unit("ptx_arrays"), alone=True),
 
   Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
 
@@ -145,8 +170,8 @@ STACK = [
 
     A light body takes 8 steps at a time, so one thread scans a long lane in one
     pass, as fast as it copies it. A heavier body gains too, on one or two lanes.
-    The loops are plain C. A new kind of axis has clang vectorize them, where it
-    would unroll them and leave them scalar.""",
+    A loop of the new SIMD axis is written with vector types and shuffles, so its
+    speed does not depend on clang's version.""",
         ("renderer/simd.py", *_scheduler("simd")), _unit("scan_simd")),
   Patch("strided", """vectorize a costly step across rows
 
@@ -157,7 +182,11 @@ STACK = [
     If the states are only summed, maximized or cut to the last step, they stay
     in the cache and are never stored.""",
         _readout("__init__", "cone", "job", "order", "jobs", "problem", "plan", "kernel", "program", "tile", "step", "states", "outputs",
-                 "destinations", "checkpoints"), ("test/scan_models.py",), _unit("scan_readout")),
+                 "destinations", "checkpoints") + _scheduler("spill"), ("test/scan_models.py",), _unit("scan_readout")),
+  Patch("maxima", """compute once what is searched for its maximum after a scan
+
+    argmax and the gradient of a maximum look for the elements that equal it,
+    and two kernels need not round those alike.""", ("mixin/scan_maxima.py", *_scheduler("maxima")), value_tests=_unit("scan_maxima")),
   Patch("staging", """compute what a tile shares ahead of its step
 
     A gate's exp then runs once for each key and not for each state, and the
@@ -255,7 +284,8 @@ STACK = [
   Patch("compact", """make masked_select and nonzero linear
 
     A cumsum of the mask gives each kept element its slot, and a scatter moves it.
-    Input that is short, symbolic or deviceless keeps the one-hot form.""", ("mixin/compact.py",), value_tests=_unit("compact", "scan_backends")),
+    Input that is short, symbolic or deviceless keeps the one-hot form.""", ("mixin/compact.py",),
+        tests=_unit("scan_limits"), value_tests=_unit("compact", "scan_backends", "scan_order")),
 ]
 
 PARTS = {patch.name: [patch] for patch in STACK if patch.alone} | {"scan": [patch for patch in STACK if patch.name != "threads"]}

@@ -83,6 +83,9 @@ UNHOOKS = {
     _remove(READOUT_KERNEL, "_Kernel.__init__", "Assign Stager"),
     *[_remove(READOUT_KERNEL, "_Kernel.build", node) for node in ("Assign stage", "AugAssign staged", "AugAssign prologue")],
   ),
+  "maxima": (
+    _remove(PASS, "lower_scans", "Assign store_maximized"),
+  ),
   "readout": (
     _remove(PASS, "lower_scans", "Assign fuse_readouts"),
   ),

@@ -1,5 +1,5 @@
 """The CPU device runs a kernel's THREAD launches concurrently, if they are independent."""
-import os, subprocess, sys, threading, time
+import collections, os, subprocess, sys, threading, time
 from unittest import mock
 import numpy as np
 import pytest
@@ -49,7 +49,7 @@ def test_no_launch_outlives_its_call(error):
 
 def test_interrupt_while_waiting_still_waits():
   busy = mock.MagicMock(**{"__enter__.side_effect": [KeyboardInterrupt, KeyboardInterrupt, None], "__exit__.return_value": False})
-  with pytest.raises(KeyboardInterrupt): threads._join(iter(()), [busy])
+  with pytest.raises(KeyboardInterrupt): threads._join(collections.deque(), [busy])
   assert busy.__enter__.call_count == 3
 
 def test_error_in_a_helper_is_raised():
@@ -140,3 +140,18 @@ if os.fork() == 0:
   os._exit(0)
 print(os.wait()[1], total())"""
   assert python(code) == ["2097152.0", "0", "2097152.0"]
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_no_thread_is_left_at_a_fork():
+  code = """
+total()
+os.register_at_fork(after_in_parent=lambda: print(threading.active_count()))
+if os.fork() == 0: os._exit(0)
+print(total())"""
+  assert python(code) == ["1", "2097152.0"]
+
+def test_each_launch_runs_once_among_many_threads():
+  ran = []
+  with Context(NUM_CPU_THREADS=8):
+    for _ in range(200): threads.launch(ran.append, 1000, True)
+  assert collections.Counter(ran) == dict.fromkeys(range(1000), 200)

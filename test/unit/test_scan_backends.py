@@ -71,3 +71,9 @@ def test_large_gpu_rules(shape):
   values, indices = (walk := Tensor(y - np.float32(.2) * np.arange(shape[1], dtype=np.float32).reshape(-1, *[1] * (len(shape) - 2)))).cummax(1)
   np.testing.assert_array_equal(values.numpy(), want := np.maximum.accumulate(walk.numpy(), 1))
   np.testing.assert_array_equal(np.take_along_axis(walk.numpy(), indices.numpy(), 1), want)
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_view_at_any_offset(axis):
+  x = np.arange(64 * 600 + 1, dtype=np.float32) % 7
+  view = to_tensor(x).realize()[1:].reshape(600, 64).contiguous().realize()
+  np.testing.assert_array_equal(to_numpy(view.cumsum(axis)), x[1:].reshape(600, 64).cumsum(axis))

@@ -2,6 +2,7 @@
 from tinygrad.dtype import dtypes
 from tinygrad.uop.index import accumulate, gather, in_range, last_writers, overwrite, positions, with_one_pick_axis
 from tinygrad.uop.ops import Ops, UOp
+from tinygrad.uop.scan_tree import scratch
 
 def gather_gradient(ctx:UOp, node:UOp) -> tuple[UOp|None, ...]:
   (table, index), axis, dy = node.src, node.arg.axis, ctx.cast(node.dtype)
@@ -27,7 +28,8 @@ def _overwrite_gradient(dy:UOp, node:UOp) -> tuple[UOp|None, ...]:
 
 def _max_gradient(dy:UOp, node:UOp) -> UOp:
   """The elements that equal their bin's maximum share its gradient."""
-  is_max = node.src[2].eq(_picked(node, node))
+  src = scratch(node.src[2].detach())  # stored, as two kernels need not round it alike
+  is_max = src.eq(_picked(_into_bins(Ops.MAX, src, node), node))
   ties = _into_bins(Ops.ADD, is_max.cast(dtypes.int32), node)
   return is_max.where(_picked(dy / ties.maximum(1), node), 0)
 

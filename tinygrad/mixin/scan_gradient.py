@@ -55,7 +55,8 @@ def pointwise_gradient(ctx:UOp, scan:UOp) -> tuple[UOp|None, ...]:
   reached = _reach(scan, steps, seeds)
   # the head is its own result, and every other input gets its share of its step
   shares = pull_back(body, steps, reached).inputs
-  return tuple(is_head(x, axis, reverse).where(reached.get(i, 0), shares[i]) if x.is_floating_point() else None for i,x in enumerate(scan.src))
+  grads = [is_head(x, axis, reverse).where(reached.get(i, 0), shares[i]).expand(x.shape) for i,x in enumerate(scan.src)]
+  return tuple(g if x.is_floating_point() else None for g,x in zip(grads, scan.src))
 
 class _Affine(NamedTuple):
   """Maps the gradients g of the next results to those of these: offset[j] + the sum of slope[j,i] * g[i]."""

@@ -1,28 +1,41 @@
-import concurrent.futures, contextlib, functools, os, threading, time
+import contextlib, os, threading, time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator, Sequence
 from tinygrad.helpers import NUM_CPU_THREADS
 
 WAKE_SECONDS = 200e-6  # the least work that pays for waking a thread
 
-# keyed by pid because a forked child has none of its parent's threads
-@functools.cache
-def _pool(pid:int, size:int) -> concurrent.futures.ThreadPoolExecutor: return concurrent.futures.ThreadPoolExecutor(size)
+_pools: dict[int, ThreadPoolExecutor] = {}  # by size
+
+def _pool(size:int) -> ThreadPoolExecutor: return _pools.get(size) or _pools.setdefault(size, ThreadPoolExecutor(size))
+
+def _stop_pools() -> None:
+  while _pools: _pools.popitem()[1].shutdown()
+
+# a forked child has none of its parent's threads, and Python warns of a fork while there are any
+if hasattr(os, "register_at_fork"): os.register_at_fork(before=_stop_pools, after_in_child=_pools.clear)
 
 def aliased(bufs:Sequence[Any], outs:Sequence[int]) -> bool:
   """Whether a buffer that is written shares memory with another argument."""
   spans = [(b.va_addr, b.va_addr + b.size) for b in bufs]
   return any(i != out and start < spans[out][1] and spans[out][0] < end for out in outs for i,(start,end) in enumerate(spans))
 
-def _help(run:Callable[[int], object], todo:Iterator[int], busy:threading.Lock, errors:list[Exception]) -> None:
+def _take(todo:deque[int]) -> Iterator[int]:
+  """A deque gives each id to one thread. A shared iterator does that only under a GIL."""
+  with contextlib.suppress(IndexError):
+    while True: yield todo.popleft()
+
+def _help(run:Callable[[int], object], todo:deque[int], busy:threading.Lock, errors:list[Exception]) -> None:
   with busy:
     try:
-      for tid in todo: run(tid)
+      for tid in _take(todo): run(tid)
     except Exception as e: errors.append(e)
 
-def _join(todo:Iterator[int], helpers:list[threading.Lock]) -> None:
+def _join(todo:deque[int], helpers:list[threading.Lock]) -> None:
   """Drops the launches that have not started and waits for the others, through any number of interrupts."""
   try:
-    for _ in todo: pass
+    todo.clear()
     for busy in helpers:
       with busy: pass
   except BaseException:
@@ -31,14 +44,13 @@ def _join(todo:Iterator[int], helpers:list[threading.Lock]) -> None:
 
 def launch(run:Callable[[int], object], count:int, concurrently:bool) -> bool:
   """Calls `run` for each thread id below `count`. Returns whether they take long enough in all to pay for waking a thread."""
-  # the threads share one iterator, from which the GIL lets each id be taken once
-  todo, size, errors = iter(range(count)), NUM_CPU_THREADS.value, list[Exception]()
+  todo, size, errors = deque(range(count)), NUM_CPU_THREADS.value, list[Exception]()
   helpers = [threading.Lock() for _ in range(min(count, size)-1 if concurrently else 0)]
   try:
-    with contextlib.suppress(RuntimeError):  # the pool takes no work once the interpreter is exiting
-      for busy in helpers: _pool(os.getpid(), size).submit(_help, run, todo, busy, errors)
+    with contextlib.suppress(RuntimeError):  # the pool takes no work during a fork, or once the interpreter is exiting
+      for busy in helpers: _pool(size).submit(_help, run, todo, busy, errors)
     start = time.perf_counter()
-    ran = len([run(tid) for tid in todo])
+    ran = len([run(tid) for tid in _take(todo)])
     seconds = time.perf_counter() - start
     _join(todo, helpers)
   except BaseException:

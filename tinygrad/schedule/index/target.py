@@ -5,7 +5,7 @@ from tinygrad.helpers import ceildiv, prod
 from tinygrad.renderer import Renderer
 from tinygrad.schedule.scan.arguments import stored
 from tinygrad.schedule.scan.builder import Builder, Index, written_by
-from tinygrad.schedule.scan.plan import max_buffers, renderer
+from tinygrad.schedule.scan.plan import fits_arguments, renderer
 from tinygrad.schedule.scan.tiles import thread_launch
 from tinygrad.uop.axis import put
 from tinygrad.uop.index import in_range
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     """The kernel `body(builder, *inputs)`. It computes its inputs as it reads them, if it can."""
     k = Builder(fuse=True)
     call = k.call(name, body(k, *inputs))
-    fits = len(call.src[1:]) <= max_buffers(self.device, self.max_bufs) and all(x.device is not None for x in call.src[1:])
+    fits = fits_arguments(call, self.device, self.max_bufs) and all(x.device is not None for x in call.src[1:])
     if fits and not call.src[0].op_in_backward_slice_with_self(Ops.REDUCE): return call
     k = Builder()
     return k.call(name, body(k, *map(self.stored, inputs)))

@@ -5,6 +5,7 @@ from tinygrad.schedule.scan.graph import Graph
 from tinygrad.schedule.scan.hazards import copy_overwritten
 from tinygrad.schedule.scan.inline import Inliner
 from tinygrad.schedule.scan.kernels import Kernels
+from tinygrad.schedule.scan.maxima import store_maximized
 from tinygrad.schedule.scan.placement import place_scans
 from tinygrad.schedule.scan.readout import fuse_readouts
 from tinygrad.schedule.scan.recurrence import lower_recurrence
@@ -19,6 +20,7 @@ def lower_scans(sink:UOp, max_bufs:dict[str, int]) -> UOp:
   earlier = {call.src[0] for call in _find(sink, Ops.CALL)}
   sink = place_scans(sink)
   sink = blank_unused_sources(sink)
+  sink = store_maximized(sink)
   sink = fuse_readouts(sink, max_bufs)
   graph = Graph(sink)
   inliner = Inliner(graph)

@@ -21,7 +21,7 @@ class Kernels:
     outputs = {u: _output(new, device) for u,new in region.items() if any(user not in region for user in self.graph.users[u])}
     calls = _calls(scan, self.graph.carried(old), list(outputs.values()), device, fuse)
 
-    if any(len(call.src[1:]) > plans.max_buffers(device, self.max_bufs) for call in calls): return None
+    if not all(plans.fits_arguments(call, device, self.max_bufs) for call in calls): return None
     return {u: calls[-1] if u.op is Ops.STORE else out.after(calls[-1]) for u,out in outputs.items()}
 
 def _output(u:UOp, device:str|tuple[str, ...]) -> Output:

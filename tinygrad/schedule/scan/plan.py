@@ -17,6 +17,19 @@ def renderer(device:str|tuple[str, ...]) -> Renderer: return Device[to_tuple(dev
 def max_buffers(device:str|tuple[str, ...], limits:dict[str, int]) -> int:
   return MAX_KERNEL_BUFFERS.value or limits.get(renderer(device).target.device, MAX_BUFFERS)
 
+def fits_arguments(call:UOp, device:str|tuple[str, ...], limits:dict[str, int]) -> bool:
+  """A Variable takes a buffer's slot, as on Metal, but for WebGPU's uniforms."""
+  variables = [] if renderer(device).target.device == "WEBGPU" else call.src[0].variables()
+  return len(call.src[1:]) + len(variables) <= max_buffers(device, limits)
+
+def local_bytes(ren:Renderer) -> int:
+  """Of a workgroup. WebGPU promises less than its renderer says."""
+  return min(ren.shared_max, 2**14) if type(ren).__name__ == "WGSLRenderer" else ren.shared_max
+
+LOCAL_ALIGNMENT = 16  # bytes
+
+def local_size(nbytes:int) -> int: return round_up(nbytes, LOCAL_ALIGNMENT)
+
 def even_size(n:int, most:int) -> int:
   """The size of the fewest tiles of at most `most` that cover `n`."""
   return ceildiv(n, ceildiv(n, max(1, most)))
@@ -118,7 +131,7 @@ SIMD_LANES = 8
 LINE_LANES = 16           # floats in a cache line
 MAX_WIDTH = 2048
 MAX_SHORT_WIDTH = 32
-SMALL_TILE_BYTES = 1024   # of carries, on a small stack
+STACK_BYTES, SMALL_STACK_BYTES = 2**16, 2**10  # of a task's arrays. a thread on musl has 128 KB in all
 TURN = 4
 ROWS, SUM_ROWS = 2, 4     # more would overflow a cache set. a sum has only two streams
 WORK_PER_THREAD = 2**17
@@ -131,6 +144,8 @@ MAX_LIGHT_OPS = 4
 
 def thread_count(size:int, ren:Renderer) -> int: return max(1, min(NUM_CPU_THREADS.value, size // WORK_PER_THREAD)) if ren.has_threads else 1
 
+def stack_bytes(ren:Renderer) -> int: return SMALL_STACK_BYTES if small_stack(ren) else STACK_BYTES
+
 def _cpu_plan(scan:UOp, p:_Problem, ren:Renderer, costly:bool) -> Plan:
   threads = thread_count(p.size, ren)
   if _runs_along_simd(scan, p, ren): return _simd_plan(scan, p, threads)
@@ -141,7 +156,7 @@ def _cpu_plan(scan:UOp, p:_Problem, ren:Renderer, costly:bool) -> Plan:
   share = ceildiv(p.lanes * ceildiv(p.length, chunk or p.length), threads)
   side_by_side = SIMD_LANES if costly else SUM_ROWS if p.is_sum else ROWS
   rows = min(max(share, ROWS), ceildiv(side_by_side, p.inner))
-  widest = max(1, SMALL_TILE_BYTES // sum(x.element_size() for x in scan.src)) if small_stack(ren) else MAX_WIDTH
+  widest = min(MAX_WIDTH, max(1, stack_bytes(ren) // sum(x.element_size() for x in scan.src)))
   # and is never left to a scalar remainder
   if costly and p.inner % SIMD_LANES: widest = min(widest, max(1, p.inner - p.inner % SIMD_LANES))
   plan = Plan(chunk, turn=turn, rows=rows, width=min(widest, max(LINE_LANES, share)), workers=threads)
@@ -214,7 +229,7 @@ def _gpu_plan(scan:UOp, p:_Problem, ren:Renderer) -> Plan:
   # a kernel that is validated runs on a CPU as well, which has no workgroups
   if VALIDATE_WITH_CPU: return Plan(workers=GROUP_OF_LANES, once=True)
   item_per_lane = Plan(workers=GROUP_OF_LANES, grid=True, once=True)
-  fits = GROUP_OF_STEPS * sum(x.element_size() for x in scan.src) <= ren.shared_max
+  fits = GROUP_OF_STEPS * sum(x.element_size() for x in scan.src) <= local_bytes(ren)
   if p.inner < WARP and fits: return _workgroup_plan(p)
   if p.lanes >= FULL_LANES or p.length <= SHORT_LANE: return item_per_lane
   return item_per_lane._replace(chunk=max(WARP, min(math.isqrt(p.length), p.size // FULL_LANES)))

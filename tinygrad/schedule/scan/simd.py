@@ -1,4 +1,4 @@
-# A turn that runs along a SIMD register, by Sklansky's network. Each level is a loop over the register, which the compiler vectorizes.
+# A turn that runs along a SIMD register, by Sklansky's network. Each level is a SIMD loop.
 from tinygrad.schedule.scan.turn import State, Step, Turn, handed_on, partner, pinned
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp
 
@@ -15,11 +15,8 @@ def simd_turn(turn:Turn, state:State, follows:UOp) -> tuple[list[Step], State]:
   return [step], handed_on(turn, lambda j: turn.join(state, _at(prefix, UOp.const(j)), follows))
 
 def _narrow_level(turn:Turn, prefix:State, half:int) -> State:
-  # a plain loop is unrolled into a shuffle. a SIMD one would be a gather
-  item, = turn.k.loops(turn.size)
-  partners = _held(turn, item, {item: _at(prefix, partner(item, half))})
   item, = turn.k.loops(turn.size, kind=AxisType.SIMD)
-  return _held(turn, item, {item: _join(turn, _at(partners, item), _at(prefix, item), (item & half) > 0)})
+  return _held(turn, item, {item: _join(turn, _at(prefix, partner(item, half)), _at(prefix, item), (item & half) > 0)})
 
 def _upper_half(turn:Turn, prefix:State) -> State:
   """The last level of a turn of 8. It computes nothing on the lower half, which the compiler would fill with any bits: a denormal is slow."""

@@ -1,7 +1,7 @@
 # Fuses the reduces and last steps that follow a scan into its kernel, if that leaves no use for the states. Whatever is not fused stays
 # in the graph, and so does any scan that it needs.
 from tinygrad.schedule.scan.graph import Graph
-from tinygrad.schedule.scan.plan import max_buffers
+from tinygrad.schedule.scan.plan import fits_arguments
 from tinygrad.schedule.scan.readout.epilogues import with_epilogues
 from tinygrad.schedule.scan.readout.heads import pm_unslice
 from tinygrad.schedule.scan.readout.job import Job
@@ -42,7 +42,7 @@ class _Lowering:
     if (built:=readout_kernel(self.graph, job, self.readouts)) is None: return None
     # the kernel would need the states in a buffer after all, as it reads another lane or step of them
     if any(not self.cones[scan].isdisjoint(call.src) for scan in job.scans for call in built.calls): return None
-    if all(len(call.src[1:]) <= max_buffers(job.scan.device, self.max_bufs) for call in built.calls): return built
+    if all(fits_arguments(call, job.scan.device, self.max_bufs) for call in built.calls): return built
     return self._build_in_halves(job) if len(job.readouts) + job.saves > 1 else None
 
   def _build_in_halves(self, job:Job) -> Built|None:

@@ -2,7 +2,7 @@
 from tinygrad.schedule.scan.readout.cone import can_trap
 from tinygrad.schedule.scan.readout.jobs import Jobs
 from tinygrad.schedule.scan.readout.job import Job
-from tinygrad.uop.ops import GroupOp, Ops, UOp
+from tinygrad.uop.ops import GroupOp, Ops, UOp, resolve
 
 def with_epilogues(found:Jobs) -> list[Job]:
   jobs = [*found.first.values(), *found.second]
@@ -20,6 +20,6 @@ def _chain(found:Jobs, job:Job, node:UOp) -> tuple[UOp, ...]:
   return tuple(chain[1:])
 
 def _joins(found:Jobs, job:Job, u:UOp, last:UOp) -> bool:
-  if u.op not in GroupOp.Elementwise|{Ops.RESHAPE, Ops.PERMUTE} or u.numel() != last.numel(): return False
+  if u.op not in GroupOp.Elementwise|{Ops.RESHAPE, Ops.PERMUTE} or resolve(u.numel() != last.numel()): return False
   if u.is_virtual or u in found.owner or can_trap(u): return False
   return not any(found.order.of(s) & found.order.made_by(job) for s in u.src if s is not last)

@@ -3,7 +3,7 @@ from typing import NamedTuple
 from tinygrad.helpers import ceildiv, unwrap
 from tinygrad.schedule.scan.builder import Builder, Output
 from tinygrad.schedule.scan.graph import Graph
-from tinygrad.schedule.scan.plan import is_sum, renderer
+from tinygrad.schedule.scan.plan import STACK_BYTES, is_sum, renderer
 from tinygrad.schedule.scan.readout import plan as plans
 from tinygrad.schedule.scan.readout.checkpoints import chunk_starts, new_checkpoints, save
 from tinygrad.schedule.scan.readout.cone import Readout
@@ -17,6 +17,7 @@ from tinygrad.schedule.scan.readout.staging import Stager
 from tinygrad.schedule.scan.readout.states import States, SumStates
 from tinygrad.schedule.scan.readout.step import TileStep, StepReader
 from tinygrad.schedule.scan.readout.tile import Tile
+from tinygrad.schedule.scan.spill import spilled
 from tinygrad.schedule.scan.turn import State
 from tinygrad.uop.ops import UOp, ssimplify
 
@@ -55,7 +56,9 @@ class _Kernel:
     self.program.step, staged = self.stager.stage(self.program.step)
     self.program.before_step += staged
     self.program.start += self.stager.prologue
-    call = self.tile.k.call("scan_readout", self.tile.emit(self.program.statements(self.walked, self.number)))
+    done = self.tile.emit(self.program.statements(self.walked, self.number))
+    if not self.tile.items: done = spilled(self.tile.k, done, STACK_BYTES, self.tile.tiling.launch[0], self.scan.device)
+    call = self.tile.k.call("scan_readout", done)
     replaced = {dest.node: dest.replacement(call) for dest in self.destinations}
     return Built([*calls, call], replaced, {i: Output(buffer, buffer).after(call) for i,buffer in checkpoints.items()})
 

@@ -1,6 +1,7 @@
 # Adds the statements of a readout to a task's program.
 import functools
 from tinygrad.dtype import AddrSpace
+from tinygrad.schedule.scan.builder import combined
 from tinygrad.schedule.scan.gpu import only_if
 from tinygrad.schedule.scan.readout.cone import Readout, axes_of
 from tinygrad.schedule.scan.readout.destinations import Destination
@@ -35,9 +36,7 @@ class Reduction:
     elif self.op is Ops.ADD and node.is_floating_point(): self._add_long_sum(program, running)
     else: program.end += self._flush(running, UOp.const(True))
 
-  def _combine(self, a:UOp, b:UOp) -> UOp:
-    # tinygrad's MAX keeps a NaN on its left only
-    return ((a < b) | b.isnan()).where(b, a) if self.op is Ops.MAX and a.is_floating_point() else a.alu(self.op, b)
+  def _combine(self, a:UOp, b:UOp) -> UOp: return combined(self.op, a, b)
 
   def _accumulator(self) -> UOp: return self.tile.array(self.cells + self.apart, self.readout.node.dtype).at()
 

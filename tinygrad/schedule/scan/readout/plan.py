@@ -57,7 +57,7 @@ def _fill(tile:dict[int, int], sizes:dict[int, int], axes:list[int], budget:int)
 # ***** on a CPU *****
 
 TILE_BYTES = 2**14          # of states, which is half of an L1 cache
-REPLAY_BYTES = 320 * 2**10  # of a replayed stretch, which is on the stack and should stay in an L2 cache
+REPLAY_BYTES = 320 * 2**10  # of a replayed stretch, which should stay in an L2 cache
 STRIDED_ROWS = 8            # more would overflow a cache set
 WIDEST_ODD_VECTOR = 32
 
@@ -107,7 +107,9 @@ def _gpu_plan(p:Problem, vector:int, wanted:list[int], ren:Renderer) -> ReadoutP
   if p.job.saves and p.job.replay_vector != vector:
     shared += sum(x.element_size() for x in p.scan.src)
     wanted = wanted + [d for d in p.sizes if d == p.job.replay_vector and d not in wanted]
-  if shared: cells = min(cells, ren.shared_max // (shared * width))
+  padding = plans.LOCAL_ALIGNMENT * (len(p.reduces) + len(p.scan.src))
+  if shared: cells = min(cells, (plans.local_bytes(ren) - padding) // (shared * width))
+  if cells == 0: return None
   tile = _fill({}, p.sizes, wanted, cells)
   items, length = prod(p.sizes.values()) // prod(tile.values()), p.scan.src[0].max_shape[p.axis]
   chunk = round_up(max(LEAST_CHUNK, length * items // plans.FULL_LANES), stretch(p.scan))

@@ -4,7 +4,7 @@ import functools
 from typing import Iterable, NamedTuple, Sequence
 from tinygrad.dtype import AddrSpace, DType, dtypes
 from tinygrad.helpers import ceildiv, prod
-from tinygrad.schedule.scan.builder import Builder
+from tinygrad.schedule.scan.builder import Builder, Index, following
 from tinygrad.schedule.scan.gpu import only_if
 from tinygrad.schedule.scan.readout.plan import ReadoutPlan
 from tinygrad.schedule.scan.tiles import spread_tiles
@@ -84,22 +84,20 @@ class Tile:
 
   def emit(self, program:list[Statement]) -> UOp: return self._sequence(program, (*self.tiling.launch, *self.items))
 
-  def _sequence(self, program:list[Statement], after:tuple[UOp, ...]) -> UOp:
+  def _sequence(self, program:list[Statement], inside:Index, before:tuple[UOp, ...]=()) -> UOp:
     """Puts each statement in loops of its own, after the one before it."""
-    done: list[UOp] = []
     for s in program:
-      done.append(self._sequence(s.body, (*after, s.counter)).end(s.counter) if isinstance(s, Repeat) else self._loops(s, after))
-      after = (*[u for u in after if u.op is Ops.RANGE], done[-1])
-    return UOp.group(*done)
+      before = (self._sequence(s.body, (*inside, s.counter), before).end(s.counter) if isinstance(s, Repeat) else self._loops(s, inside, before),)
+    return UOp.group(*before)
 
-  def _loops(self, statement:UOp, after:tuple[UOp, ...]) -> UOp:
+  def _loops(self, statement:UOp, inside:Index, before:tuple[UOp, ...]) -> UOp:
     if not self.items: statement = without_branches(self.k, statement)
     items = dict(zip([self.lane], self.items))
     cells = [c for c in self.cells_of(statement) if c not in items]
     loops = tuple(self.k.loops(c.src[0], kind=AxisType.SIMD if c is self.lane else AxisType.LOOP)[0] for c in cells)
     # an access to local memory gets a barrier, which has to stay outside the loops
-    arrays = {b: b.after(*after, *(loops if b.addrspace is AddrSpace.REG else ())) for b in self.buffers}
-    return statement.substitute(items | dict(zip(cells, loops)) | arrays, walk=True).end(*loops)
+    arrays = {b: b.after(*inside, *before, *(loops if b.addrspace is AddrSpace.REG else ())) for b in self.buffers}
+    return following(before, statement.substitute(items | dict(zip(cells, loops)) | arrays, walk=True)).end(*loops)
 
 def without_branches(k:Builder, statement:UOp) -> UOp:
   """C evaluates only one side of a select. A load on that side would keep the loop from being vectorized."""

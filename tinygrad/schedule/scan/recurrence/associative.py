@@ -2,7 +2,7 @@
 import math
 from enum import Enum
 from typing import Callable
-from tinygrad.schedule.scan.plan import FULL_LANES, SHORT_LANE, max_buffers, renderer
+from tinygrad.schedule.scan.plan import FULL_LANES, SHORT_LANE, local_bytes, max_buffers, renderer
 from tinygrad.schedule.scan.recurrence import plan
 from tinygrad.uop.recurrence import Recurrence
 
@@ -27,6 +27,6 @@ def choose(loop:Recurrence, chunk_totals:Callable[[], Recurrence], for_gradient:
     pays = may_chunk and 2 * plan.cpu_time(chunk_totals(), ren) + CHUNKS_OVERHEAD < plan.cpu_time(loop, ren)
     return Lowering.CHUNKS if pays else Lowering.LOOP
   items, array_bytes = plan.gpu_load(loop, ren)
-  if growth * array_bytes > ren.shared_max: return Lowering.TREE
+  if growth * array_bytes > local_bytes(ren): return Lowering.TREE
   if items >= FULL_LANES or loop.inputs[0].steps.max_shape[0] <= SHORT_LANE: return Lowering.LOOP
   return Lowering.CHUNKS if may_chunk else Lowering.TREE

@@ -18,7 +18,9 @@ class Held:
     self.values: list[UOp] = []  # in the order of their statements
     # a sum adds its reduce straight onto its array
     sums = {out.value for out in r.outputs if out.keep is Keep.SUM}
-    always = always | {y.base for y in r.values if y not in sums and y.base not in r.params}
+    # and the carries move on one by one, so none may still have to be computed from another
+    kept = [out.value for out in r.outputs if out.keep is not Keep.SUM] + [c.result for c in r.carry]
+    always = always | {y.base for y in kept if y.base not in r.params}
     for i,y in enumerate(r.values):
       if y in self.reads: self.reads[y].add(Read(i, (), cells(y) if y in sums else y.max_numel()))
     for u in reversed(r.varying):

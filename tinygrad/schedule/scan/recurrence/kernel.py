@@ -5,13 +5,14 @@ from tinygrad.codegen.simplify import pm_load_collapse
 from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.helpers import argsort, ceildiv, partition, prod
 from tinygrad.schedule.scan.builder import Builder, Index, Output, simplify
-from tinygrad.schedule.scan.plan import max_buffers, renderer
+from tinygrad.schedule.scan.plan import fits_arguments, local_size, renderer
 from tinygrad.schedule.scan.reader import Reader
 from tinygrad.schedule.scan.recurrence import plan as plans
 from tinygrad.schedule.scan.recurrence.held import Held
 from tinygrad.schedule.scan.recurrence.program import Arrays, Emitter, Parts, Repeat, Statement
 from tinygrad.schedule.scan.recurrence.tiles import Tiles
 from tinygrad.schedule.scan.recurrence.vector import Vectorizer
+from tinygrad.schedule.scan.spill import spilled
 from tinygrad.uop.axis import cut
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, graph_rewrite
 from tinygrad.uop.recurrence import Carry, Keep, Recurrence, steps_first
@@ -28,7 +29,7 @@ def one_kernel(r:Recurrence, dests:list[UOp], max_bufs:dict[str, int]) -> Built|
   for fuse in (True, False):
     kernel = _Kernel(Builder(fuse), r, plan)
     if (call:=kernel.call(dests)) is None: return None
-    if len(call.src[1:]) <= max_buffers(r.device, max_bufs):
+    if fits_arguments(call, r.device, max_bufs):
       return Built(call, {i: Output(parts, parts).after(call).sum(0, dtype=parts.dtype) for i,parts in kernel.tiles.parts.items()})
   return None
 
@@ -75,11 +76,11 @@ class _Kernel:
     end = [s for i,array in ends.items() for s in self._store(i, dests[i], array)]
 
     launch = self.tiles.tiling.launch
-    if self.plan.launch.grid and sum(array.nbytes() for array in self.arrays.all) > self.plan.private_bytes: return None
-    spilled = self.arrays.spilled(self.plan.private_bytes, launch[0], int(launch[0].vmax) + 1, r.device)
+    if self.plan.launch.grid and sum(local_size(array.nbytes()) for array in self.arrays.all) > self.plan.private_bytes: return None
     start = self.vectorizer.prologue + start
     program = [*start, Repeat((self.step,), step), *end]
-    done = Emitter(self.arrays, spilled, barriers=bool(self.items)).sequence(program, (*launch, *self.items))
+    done = Emitter(self.arrays, barriers=bool(self.items)).sequence(program, (*launch, *self.items))
+    if not self.plan.launch.grid: done = spilled(self.k, done, self.plan.private_bytes, launch[0], r.device)
     return self.k.call("scan_steps", self.tiles.placed(done))
 
   def _step(self, dests:list[UOp], sums:dict[int, UOp]) -> Parts:

@@ -3,7 +3,7 @@ import functools, operator
 from typing import NamedTuple
 from tinygrad.helpers import VALIDATE_WITH_CPU, ceildiv, prod, round_up
 from tinygrad.renderer import Renderer
-from tinygrad.schedule.scan.plan import COSTLY, GROUP_OF_LANES, LINE_LANES, SIMD_LANES, WARP, Plan, is_clang, small_stack, thread_count
+from tinygrad.schedule.scan.plan import COSTLY, GROUP_OF_LANES, LINE_LANES, SIMD_LANES, WARP, Plan, is_clang, local_bytes, stack_bytes, thread_count
 from tinygrad.uop.ops import GroupOp, Ops, UOp, to_max_shape
 from tinygrad.uop.recurrence import Keep, Recurrence
 from tinygrad.uop.recurrence_lanes import Axes, Lanes, Use, batch_axes, no_lanes, resized
@@ -71,7 +71,6 @@ BLOCK_CELLS = 128          # results that a reduce keeps in registers
 MOST_COLUMNS, MOST_ROWS = 32, 8
 IN_FLIGHT = 8
 CACHE_BYTES = 2**15
-STACK_BYTES, SMALL_STACK_BYTES = 2**18, 2**10
 OPS_PER_ELEMENT = 8        # that take as long as an element of a pointwise scan
 SHARING_ROWS = 4           # lanes that share each load of a matrix
 MOST_STREAMS = 4           # lanes whose steps lie apart, that a task reads side by side
@@ -104,11 +103,10 @@ def _cpu_plan(p:_Problem, ren:Renderer) -> RecurrencePlan:
     least = _least_tile(p, b, vector, threads)
     if b == vector and tile[b] > least and tile[b] % least: tile[b] = least
     while (half:=round_up(ceildiv(tile[b], 2), least)) < tile[b] and _should_split(p, b, tile, half, threads): tile[b] = half
-  stack = SMALL_STACK_BYTES if small_stack(ren) else STACK_BYTES
   # a value that is used both along an axis and across it is computed twice, so an axis that is not split is left out
   kept = [b for b,size in enumerate(p.sizes) if tile[b] < size or b == vector]
   return RecurrencePlan(p.lanes.only(kept), tuple(tile[b] for b in kept), Plan(workers=threads), None if vector is None else kept.index(vector),
-                        simd, private_bytes=stack)
+                        simd, private_bytes=stack_bytes(ren))
 
 def _last_axis(u:UOp) -> int|None: return next((d for d in reversed(range(u.ndim)) if u.max_shape[d] > 1), None)
 
@@ -156,12 +154,12 @@ MOST_ITEMS = 256
 def _gpu_plan(p:_Problem, ren:Renderer) -> RecurrencePlan:
   tile = [1] * len(p.sizes)  # larger tiles could overlap, and a GPU must not store an element twice
   # a kernel that is validated runs on a CPU as well, which has no workgroups
-  if VALIDATE_WITH_CPU: return RecurrencePlan(p.lanes, tuple(tile), Plan(workers=GROUP_OF_LANES, once=True), private_bytes=STACK_BYTES)
+  if VALIDATE_WITH_CPU: return RecurrencePlan(p.lanes, tuple(tile), Plan(workers=GROUP_OF_LANES, once=True), private_bytes=stack_bytes(ren))
   widest = max((_in_tile(use, tile) for use in p.state + p.reduced), default=1)
   if widest < WARP and p.bytes_of(p.state + p.reduced, tile) <= ITEM_BYTES:
-    return RecurrencePlan(p.lanes, tuple(tile), Plan(workers=GROUP_OF_LANES, grid=True, once=True), private_bytes=ren.shared_max)
+    return RecurrencePlan(p.lanes, tuple(tile), Plan(workers=GROUP_OF_LANES, grid=True, once=True), private_bytes=local_bytes(ren))
   items = min(MOST_ITEMS, round_up(widest, WARP))
-  return RecurrencePlan(p.lanes, tuple(tile), Plan(grid=True, once=True), items=items, private_bytes=ren.shared_max)
+  return RecurrencePlan(p.lanes, tuple(tile), Plan(grid=True, once=True), items=items, private_bytes=local_bytes(ren))
 
 def gpu_load(r:Recurrence, ren:Renderer) -> tuple[int, int]:
   """The work items, and about the bytes of a task's arrays."""

@@ -2,8 +2,8 @@
 from __future__ import annotations
 from typing import NamedTuple, Sequence
 from tinygrad.dtype import AddrSpace, DType
-from tinygrad.schedule.scan.builder import Builder, Index, new_buffer
-from tinygrad.uop.ops import Ops, UOp
+from tinygrad.schedule.scan.builder import Builder, Index, combined, following
+from tinygrad.uop.ops import Ops, UOp, identity_element
 
 class Statement(NamedTuple):
   """Stores `value` at each index of its loops. It owns them, and the last is the innermost."""
@@ -19,8 +19,6 @@ Parts = list[Statement|Repeat]
 
 class Arrays:
   """The memory that a task keeps to itself."""
-  ALIGNMENT = 16  # elements
-
   def __init__(self, k:Builder):
     self.k, self.all = k, list[UOp]()
 
@@ -28,40 +26,34 @@ class Arrays:
     self.all.append(array:=self.k.scratch((size,), dtype, space))
     return array
 
-  def spilled(self, limit:int, worker:UOp, workers:int, device:str|tuple[str, ...]|None) -> dict[UOp, UOp]:
-    """The first element, in a buffer of its dtype, of each array that does not fit in `limit` bytes. The smallest stay."""
-    offsets: dict[UOp, int] = {}
-    sizes: dict[DType, int] = {}
-    for array in sorted(self.all, key=UOp.nbytes):
-      if (limit:=limit - array.nbytes()) >= 0: continue
-      offsets[array] = sizes.get(array.dtype, 0)
-      sizes[array.dtype] = offsets[array] + array.max_numel() + -array.max_numel() % self.ALIGNMENT
-    buffers = {dtype: new_buffer(UOp.const(0, dtype), (workers * size,), device).base for dtype,size in sizes.items()}
-    return {array: self.k.element(buffers[array.dtype], (worker * sizes[array.dtype] + offset,)) for array,offset in offsets.items()}
-
 class Emitter:
   """Makes each statement wait for the one before it."""
-  def __init__(self, arrays:Arrays, spilled:dict[UOp, UOp], barriers:bool):
-    self.arrays, self.spilled, self.barriers = set(arrays.all), spilled, barriers
+  def __init__(self, arrays:Arrays, barriers:bool):
+    self.k, self.arrays, self.barriers = arrays.k, set(arrays.all), barriers
 
   def sequence(self, program:Sequence[Statement|Repeat], inside:Index, before:tuple[UOp, ...]=()) -> UOp:
     for part in program:
       if isinstance(part, Repeat): done = self.sequence(part.body, (*inside, *part.counters), before).end(*part.counters)
-      else: done = self._statement(part, (*inside, *before))
+      elif self.barriers: done = self._store(part, (*inside, *before)).end(*part.loops).barrier(*before)
+      else: done = following(before, self._store(part, (*inside, *before))).end(*part.loops)
       before = (done,)
     return UOp.group(*before)
 
-  def _statement(self, s:Statement, after:tuple[UOp, ...]) -> UOp:
+  def _store(self, s:Statement, after:tuple[UOp, ...]) -> UOp:
     new: dict[UOp, UOp] = {}
     for u in (store:=s.target.store(s.value)).toposort():
       new[u] = u.replace(src=tuple(new[x] for x in u.src))
-      if u.op is Ops.INDEX and (u.src[0] in self.arrays or u is s.target): new[u] = self._access(u.src[0], new[u].src[1], after, s.loops)
-    done = new[store].end(*s.loops)
-    return done.barrier() if self.barriers else done
+      if u.op is Ops.INDEX and (u.src[0] in self.arrays or u is s.target): new[u] = _access(u.src[0], new[u].src[1], after, s.loops)
+      if u.op is Ops.REDUCE and u.arg[0] is Ops.MAX and u.is_floating_point(): new[u] = self._maximum(new[u], after)
+    return new[store]
 
-  def _access(self, array:UOp, index:UOp, after:tuple[UOp, ...], loops:Index) -> UOp:
-    if array in self.spilled:
-      array, start = self.spilled[array].src
-      index = (start + index.get_idx()).valid(index.get_valid())
-    # a barrier has to stay outside the loops
-    return array.after(*after, *(() if array.addrspace is AddrSpace.LOCAL else loops)).index(index)
+  def _maximum(self, reduce:UOp, after:tuple[UOp, ...]) -> UOp:
+    """A loop of its own, as that of a REDUCE would drop a NaN."""
+    (term, *over), register = reduce.src, self.k.scratch((1,), reduce.dtype)
+    cleared = register.after(*after, *reduce.ranges).index(0).store(identity_element(Ops.MAX, reduce.dtype))
+    peak = register.after(cleared, *over).index(0)
+    return register.after(following([cleared], peak.store(combined(Ops.MAX, peak, term))).end(*over)).index(0)
+
+def _access(array:UOp, index:UOp, after:tuple[UOp, ...], loops:Index) -> UOp:
+  # a barrier has to stay outside the loops
+  return array.after(*after, *(() if array.addrspace is AddrSpace.LOCAL else loops)).index(index)

@@ -3,7 +3,7 @@ import functools
 from typing import NamedTuple, Sequence
 from tinygrad.dtype import dtypes
 from tinygrad.helpers import all_int, prod
-from tinygrad.schedule.scan.builder import Builder, Index, simplify
+from tinygrad.schedule.scan.builder import Builder, Index, combined, simplify
 from tinygrad.schedule.scan.readout.tile import without_branches
 from tinygrad.schedule.scan.recurrence import plan
 from tinygrad.schedule.scan.recurrence.program import Arrays, Parts, Repeat, Statement
@@ -110,9 +110,9 @@ class Vectorizer:
       return self._in_simd(Statement(target, value, (*outer, *cells)))
     op, array = reduce.node.arg[0], self.arrays.new(_size(way, *cells), reduce.node.dtype)
     part = array.index(_flat((way, *cells)))
-    total = functools.reduce(lambda a, b: a.alu(op, b), [array.index(i * _size(*cells) + _flat(cells)) for i in range(ways)])
+    total = functools.reduce(functools.partial(combined, op), [array.index(i * _size(*cells) + _flat(cells)) for i in range(ways)])
     clear = statement(part, part.const_like(identity_element(op, part.dtype)), way)
-    update = statement(part, part.alu(op, reduce.term), way)
+    update = statement(part, combined(op, part, reduce.term), way)
     store = statement(s.target, s.value.substitute({reduce.node: total}, walk=True))
     return [Repeat((*[r for r in others if r is not row], *blocks), [clear, Repeat(steps, [update]), store])]
 

@@ -1,0 +1,68 @@
+"""No statement of a kernel is lost, or runs early, because another one folds away. Small enough to repeat on each back end."""
+from math import nan
+import numpy as np
+import pytest
+from tinygrad import Tensor, Variable
+from test.index_helpers import forced as forced_scatter, plans
+from test.recurrence_helpers import compare_scan
+from test.recurrence_plans import all_plans, planned
+from test.scan_helpers import affine, compare, gates, same, segmented, to_numpy, to_tensor, uniform
+from test.scan_lowerings import forced, lowerings
+
+@pytest.mark.parametrize("plan", plans())
+class TestScatter:
+  def test_of_zeros(self, plan):
+    w, ids = Tensor.full((70, 8), 3.).realize(), Tensor.arange(70).clone().realize()
+    stale_memory(70 * 8)
+    with forced_scatter(plan): same((w.sum() + 0. * w[ids].square().sum()).gradient(w)[0], np.ones((70, 8)))
+
+  def test_with_every_index_out_of_range(self, plan):
+    x, index = Tensor.full((70,), 3.).realize(), Tensor.full((70,), -1, buffer=False)
+    stale_memory(70)
+    with forced_scatter(plan): same(x.scatter_reduce(0, index, x, "sum"), np.full(70, 3))
+
+def stale_memory(size):
+  """Leaves buffers that are not zero for the allocator to hand out."""
+  Tensor.realize(*[Tensor.full((count * size,), float(i + 7)) for count in (1, 2, 3) for i in range(3)])
+
+@pytest.mark.parametrize("name", all_plans())
+class TestSteps:
+  def test_a_carry_that_stands_still(self, name):
+    with planned(name):
+      same(Tensor([1., 2, 3]).scan(lambda h, x: (1. * h, h * x), Tensor([5.]))[0], [5])
+      compare_scan(lambda scan, x, h: scan(x, lambda h, x: (1. * h + x, None), h), uniform(3, 4), uniform(4))
+
+  def test_a_gradient_that_is_summed_and_carried(self, name):
+    def program(scan, x, a, b, u, w): return scan(x, lambda c, _: (((c[1] + u) * 2, (c[0] + w) * 3), None), (a, b))
+    with planned(name, fits_webgpu=False): compare_scan(program, np.int32([0, 0]), *[uniform(2, seed=i) for i in range(4)])
+
+@pytest.mark.parametrize("name", [name for name in all_plans() if name != "repeated"])
+@pytest.mark.parametrize("size", [3, 16, 70])
+def test_a_maximum_in_a_step_keeps_a_nan(name, size):
+  x = np.where(np.eye(size + 1, size), nan, uniform(size + 1, size)).astype(np.float32)
+  both = np.stack([x, -x])
+  with planned(name): peaks = to_numpy(to_tensor(both).scan(lambda h, x: (h, (x * h).max(1)), Tensor.ones(size))[1])
+  np.testing.assert_array_equal(peaks, both.max(2))
+
+@pytest.mark.parametrize("lowering", ["loop", "chunked", lowerings()[3]])
+def test_a_body_that_keeps_its_left_operand(lowering):
+  with forced(lowering): compare(lambda scan, x: scan(x, lambda a, b: 1. * a), uniform(21, 3))
+
+def test_gradient_of_a_leaf_that_another_does_not_need():
+  compare(lambda scan, a, b: scan((a, b), affine, 1)[0], gates(2, 3), uniform(2, 3))
+
+def test_a_readout_that_needs_no_state_comes_before_one_that_does():
+  a, b, g, s = (t.realize() for t in (Tensor.full((8, 3), .5), Tensor.ones(8, 3), Tensor.ones(8), Tensor.ones(8)))
+  grads = Tensor.associative_scan((a, b), affine, 1, initial=(g, s))[1].sum().gradient(g, s)
+  Tensor.realize(*grads)
+  assert [grad.tolist() for grad in grads] == [[0] * 8, [.875] * 8]
+
+def test_a_readout_of_a_variable_length_that_is_broadcast_again():
+  starts, x = to_tensor(uniform(20, 2, 4, 2) > .5), to_tensor(uniform(20, 2, 4, 2, seed=1))
+  def results(n):
+    v = Tensor.associative_scan((starts[:n], x[:n]), segmented)[1]
+    loss = ((v - v.mean(2, keepdim=True)) * x[:n]).sum()
+    return loss, loss.gradient(x)[0]
+  got, want = results(Variable("n", 1, 20).bind(9)), results(9)
+  Tensor.realize(*got)
+  for a, b in zip(got, want): np.testing.assert_allclose(to_numpy(a), to_numpy(b), atol=1e-4)
