@@ -1,5 +1,5 @@
 """Times the scan beside stock tinygrad, a sequential loop, torch, JAX and the memory limit. Prints Markdown tables."""
-import argparse, importlib.metadata, math, os, pathlib, platform, sys, time
+import argparse, importlib.metadata, math, os, pathlib, platform, shutil, subprocess, sys, time
 from typing import Any, Iterable
 from extra.benchmark._cases import CUMULATIVE, Case
 from extra.benchmark._race import PEERS, Result, race
@@ -11,7 +11,8 @@ _CORE = [Case("cumsum", (2**22,)), Case("cumsum", (1024, 4096), 1), Case("cumsum
 _AWKWARD = [Case("cumsum", (4194301,)), Case("cumsum", (1021, 4099), 1), Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (4099, 1021)),
             Case("affine", (3, 1361, 1021), 1, True), Case("affine", (1021, 4099), 1, True), Case("affine", (3, 1361, 1021), 1, grad=True),
             Case("cummax", (1021, 4099), 1), Case("logcumsumexp", (1021, 4099), 1), Case("matmul", (8191, 8, 8), 0, True)]
-_SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [(900, 5000), (8, 2**17), (2, 2**21), (2**20, 4)]],
+_SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [(900, 5000), (300, 2**14), (12, 151_936), (8, 2**17), (2, 2**21),
+                                                                                     (2**20, 4)]],
          Case("cumsum", (2**25,)), Case("cumsum", (8192, 4096), 1), Case("cumsum", (8192, 4096))]
 _READOUTS = [*[Case("mamba", (1, 1024, 1536, 16), grad=grad) for grad in (False, True)],
              *[Case(kind, (2, 8, 1024, 64), grad=grad) for kind in ("gla", "mamba2") for grad in (False, True)], Case("mlstm", (2, 4, 512, 64))]
@@ -26,6 +27,12 @@ _INDEXING = [Case("scatter_reduce", (4_000_000,), bins=4096), Case("scatter_redu
              Case("argsort", (2**17,)), Case("top_p", (2**17,))]
 _OTHER_INDEXING = [Case("Zipf embedding gradient", (8192, 256), bins=32_000), Case("argsort", (256, 1024), 1), Case("topk", (2**17,)),
                    Case("argsort", (512,)), Case("argsort", (1024, 64), 1), *[Case("scatter_reduce", (n,), bins=512) for n in (512, 1024)]]
+_POINTWISE = [*[Case(kind, *layout) for kind in ("cumsum", "cumprod", "cummax", "logcumsumexp", "affine")
+                for layout in [((2**22,), 0), ((1024, 4096), 1), ((4096, 1024), 0)]],
+              Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (64, 6553, 5), 1), Case("cummax", (64, 2730, 12), 1),
+              Case("cumsum", (40_000_000,)), Case("cummax", (300, 100_003), 1), Case("cumprod", (2**21,), grad=True),
+              Case("affine", (2, 2048, 1024), 1, grad=True), Case("affine", (1024, 4096), 1, grad=True), *_RECIPES]
+_HEADLINE_LOOPS = [*_READOUTS[:4], Case("matmul", (512, 256, 8, 8), 1), Case("gru", (16, 128, 64)), Case("kalman", (64, 512, 4))]
 _COMPACTION = [Case(kind, (10**6,)) for kind in ("masked_select", "masked_select size", "nonzero", "nonzero size")]
 
 def _table(title:str, header:Iterable[str], rows:Iterable[Iterable[object]]) -> None:
@@ -73,6 +80,14 @@ def _readouts(args:argparse.Namespace) -> None:
   races = _versus_peers("States that are read out", _READOUTS, args)
   _table("Peak memory beyond the inputs", ["Work", "MB", "Of the states of all steps"],
          ([case, _round(r["ours"].memory / 1e6), f"{r['ours'].memory / _state_bytes(case):.3f}"] for case, r in races.items()))
+
+def _clangs(args:argparse.Namespace) -> None:
+  if missing := [clang for clang in args.clangs if not shutil.which(clang)]: return print(f"\nSkipped the study of clangs: no {missing[0]} on PATH")
+  names = ["ours", *[f"CC={clang}" for clang in args.clangs]]
+  for title, cases in ("Pointwise scans", _POINTWISE), ("Readouts and steps", _HEADLINE_LOOPS):
+    races = {case: race(case, names, args.rounds) for case in cases if args.only in str(case)}
+    _table(f"{title} by clang, ms", ["Work", *names, "Slowest over ours"],
+           ([case, *map(_ms, r.values()), _times(max(r[name].steady for name in names[1:]) / r["ours"].steady)] for case, r in races.items()))
 
 def _eager(args:argparse.Namespace) -> None:
   cases = [Case("cumsum", (8,)), Case("cumsum", (1024,)), Case("affine", (1024,))]
@@ -166,13 +181,14 @@ def _beyond_memory(args:argparse.Namespace) -> None:
   _table("Gated linear attention with gradients, checked at both ends", ["Shape", "States, GB", "Machine, GB", "Peak, GB", "Seconds"],
          [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
 
-_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _tree, _recipes, _compaction, _indexing, _eager,
-                                                    _scaling, _memory, _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
+_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _tree, _recipes, _compaction, _indexing, _clangs,
+                                                    _eager, _scaling, _memory, _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")
   models = [line.split(": ")[1] for line in cpuinfo.read_text().splitlines() if line.startswith("model name")] if cpuinfo.exists() else []
   versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "jax"))
+  if clang := shutil.which(os.environ.get("CC", "clang")): versions += ", clang " + subprocess.check_output([clang, "-dumpversion"], text=True).strip()
   return f"DEV={os.environ['DEV']}, {os.cpu_count()} cores of {(models or [platform.processor()])[0]}, Python {platform.python_version()}, {versions}"
 
 def _main() -> None:
@@ -180,6 +196,7 @@ def _main() -> None:
   parser.add_argument("studies", nargs="*", default=["core", "awkward"], help=f"any of {', '.join(_STUDIES)}, or all (default: core awkward)")
   parser.add_argument("--only", default="", help="in the tables with peers, only the rows whose name has this in it")
   parser.add_argument("--rounds", type=int, default=10, help="turns that each contender gets (default: 10)")
+  parser.add_argument("--clangs", nargs="+", default=["clang-14", "clang-15"], help="that the study of clangs sets beside CC (default: 14 and 15)")
   parser.add_argument("--plot", default="sweep.png", help="where the sweep draws its plot")
   args = parser.parse_args()
   if unknown := set(args.studies) - {*_STUDIES, "all"}: parser.error(f"unknown study {unknown.pop()!r}, choose from {', '.join(_STUDIES)}")

@@ -25,6 +25,7 @@ def _worker(name:str) -> Worker:
   if name == "jax":
     return Worker("jax", _ROOT, XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="float32", JAX_PLATFORMS="cpu" * on_cpu)
   if name == "first patch": return Worker("tinygrad", _first_patch())
+  if name.startswith("CC="): return Worker("tinygrad", _ROOT, CC=name.removeprefix("CC="))
   return Worker("tinygrad", _STOCK if name == "stock" else _ROOT, **({"NUM_CPU_THREADS": "1"} if name == "one thread" else {}))
 
 def _first_patch() -> pathlib.Path:
@@ -34,7 +35,8 @@ def _first_patch() -> pathlib.Path:
 
 def _worker_for(contender:str) -> Worker:
   if contender in (*PEERS, "reference"): return _worker("torch" if contender.startswith(("torch", "reference")) else "jax")
-  return _worker("stock" if contender.startswith("stock") else contender if contender in ("one thread", "first patch") else "ours")
+  if contender in ("one thread", "first patch") or contender.startswith("CC="): return _worker(contender)
+  return _worker("stock" if contender.startswith("stock") else "ours")
 
 def _check(case:Case, contender:str, got:list[np.ndarray], want:list[np.ndarray]) -> None:
   if contender == "tinygrad loop": want = [want[0][tuple(map(slice, got[0].shape))]]

@@ -19,13 +19,19 @@ def array_bytes(call, space): return sum(round_up(u.nbytes(), 16) for u in call.
 def test_threads_with_a_small_stack():
   code = """
 import threading
-from tinygrad import Tensor
+from tinygrad import Tensor, TinyJit
+@TinyJit
+def gradient(q, k, v, g):
+  S = Tensor.associative_scan((g[..., None], k[..., None] * v[..., None, :]), lambda l, r: (l[0] * r[0], r[0] * l[1] + r[1]), 1)[1]
+  return (q[..., None] * S).sum(-2).gradient(q, k, v, g, gradient=v)
+xs = [Tensor.ones(4, 128, 64).realize() for _ in range(4)]
 threading.stack_size(128 * 1024)
-q = Tensor.ones(4, 128, 64).realize()
-leaves = q[..., None], q[..., None] * q[..., None, :]
-S = Tensor.associative_scan(leaves, lambda l, r: (l[0] * r[0], r[0] * l[1] + r[1]), 1)[1]
-print({(q[..., None] * S).sum().gradient(q)[0][:, -1].max().item() for _ in range(3)})"""
-  assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=300).strip() == str({64. * (128 + 1 + 1 + 127)})
+for _ in range(2): grads = gradient(*xs)
+(thread := threading.Thread(target=gradient, args=xs)).start()
+thread.join()
+print(grads[0][0, -1, 0].item())"""
+  done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300, check=True)
+  assert float(done.stdout) == 64 * 128 and "Traceback" not in done.stderr
 
 def readout(model): return with_gradients(*model(256)[1::-1])
 LARGE = {

@@ -5,10 +5,10 @@ from tinygrad import Tensor, function
 from test.scan_helpers import affine, gates, h, sequential, to_numpy, to_tensor, to_torch, uniform
 
 def maximum(x, axis): return x.max(axis) if isinstance(x, Tensor) else x.amax(axis)
-def shifted(x): return x.pad(((2, -2), None, None)) if isinstance(x, Tensor) else x.new_zeros(x.shape).slice_scatter(x[:-2], 0, 2)
+def shifted(x): return x.pad((None, (2, -2), None)) if isinstance(x, Tensor) else x.new_zeros(x.shape).slice_scatter(x[:, :-2], 1, 2)
 
 READOUTS = {
-  "shifted": lambda a, b, h: maximum(h - shifted(h), 0),
+  "shifted": lambda a, b, h: maximum(h - shifted(h), 1),
   "products": lambda a, b, h: maximum(h * a + b * b, 1),
   "of a sum": lambda a, b, h: maximum((h * a).sum(2), 1),
 }
@@ -16,7 +16,7 @@ READOUTS = {
 @pytest.mark.parametrize("name", READOUTS)
 @pytest.mark.parametrize("first", [False, True], ids=["together", "maximum first"])
 def test_gradient(name, first):
-  arrays = gates(5, 12, 24), uniform(5, 12, 24)
+  arrays = gates(4, 15, 256), uniform(4, 15, 256)
   (a, b), theirs = [to_tensor(x).realize() for x in arrays], [to_torch(x) for x in arrays]
   y = READOUTS[name](a, b, h(a, b, axis=1))
   grad = y.sum().gradient(b)[0]

@@ -1,29 +1,35 @@
 """No statement of a kernel is lost, or runs early, because another one folds away. Small enough to repeat on each back end."""
 from math import nan
+from unittest import mock
 import numpy as np
 import pytest
-from tinygrad import Tensor, Variable
+from tinygrad import Device, Tensor, Variable
+from tinygrad.device import Buffer
 from test.index_helpers import forced as forced_scatter, plans
 from test.recurrence_helpers import compare_scan
 from test.recurrence_plans import all_plans, planned
 from test.scan_helpers import affine, compare, gates, same, segmented, to_numpy, to_tensor, uniform
 from test.scan_lowerings import forced, lowerings
 
+@pytest.fixture
+def stale_memory():
+  """A new buffer is not zero."""
+  def allocate(buffer, *args, allocate=Buffer.allocate, **kwargs):
+    allocate(buffer, *args, **kwargs)
+    if buffer.device == Device.DEFAULT and buffer.base is buffer: buffer.allocator._copyin(buffer._buf, memoryview(bytearray(b"U" * buffer.nbytes)))
+    return buffer
+  with mock.patch.object(Buffer, "allocate", allocate): yield
+
+@pytest.mark.usefixtures("stale_memory")
 @pytest.mark.parametrize("plan", plans())
 class TestScatter:
   def test_of_zeros(self, plan):
     w, ids = Tensor.full((70, 8), 3.).realize(), Tensor.arange(70).clone().realize()
-    stale_memory(70 * 8)
     with forced_scatter(plan): same((w.sum() + 0. * w[ids].square().sum()).gradient(w)[0], np.ones((70, 8)))
 
   def test_with_every_index_out_of_range(self, plan):
     x, index = Tensor.full((70,), 3.).realize(), Tensor.full((70,), -1, buffer=False)
-    stale_memory(70)
     with forced_scatter(plan): same(x.scatter_reduce(0, index, x, "sum"), np.full(70, 3))
-
-def stale_memory(size):
-  """Leaves buffers that are not zero for the allocator to hand out."""
-  Tensor.realize(*[Tensor.full((count * size,), float(i + 7)) for count in (1, 2, 3) for i in range(3)])
 
 @pytest.mark.parametrize("name", all_plans())
 class TestSteps:
@@ -58,10 +64,10 @@ def test_a_readout_that_needs_no_state_comes_before_one_that_does():
   assert [grad.tolist() for grad in grads] == [[0] * 8, [.875] * 8]
 
 def test_a_readout_of_a_variable_length_that_is_broadcast_again():
-  starts, x = to_tensor(uniform(20, 2, 4, 2) > .5), to_tensor(uniform(20, 2, 4, 2, seed=1))
+  starts, x = to_tensor(uniform(20, 2, 4, 2) > .5).realize(), to_tensor(uniform(20, 2, 4, 2, seed=1)).realize()
   def results(n):
     v = Tensor.associative_scan((starts[:n], x[:n]), segmented)[1]
-    loss = ((v - v.mean(2, keepdim=True)) * x[:n]).sum()
+    loss = (v - 3 * v.mean(2, keepdim=True)).sum()
     return loss, loss.gradient(x)[0]
   got, want = results(Variable("n", 1, 20).bind(9)), results(9)
   Tensor.realize(*got)
