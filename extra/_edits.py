@@ -213,6 +213,13 @@ PTX_ARRAYS = (
       continue"""),
 )
 
+BF16_REGISTERS = (
+  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.bf16_registers import pm_bf16_registers"),
+  Edit("renderer/cstyle.py", "ClangRenderer.extra_matcher", "Name pm_manual_bf16_cast", "append", " + pm_bf16_registers"),
+  Edit("renderer/llvmir.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.bf16_registers import pm_bf16_registers"),
+  Edit("renderer/llvmir.py", "CPULLVMRenderer", "Assign abi", "after", "extra_matcher = LLVMRenderer.extra_matcher + pm_bf16_registers"),
+)
+
 MAXIMA = (
   Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.scan_maxima import own_maximum"),
   Edit("mixin/gradient.py", "reduce_gradient", "If MAX", "before", "if op == Ops.MAX: ret = own_maximum(ret)"),
@@ -450,6 +457,7 @@ EDITS = {
   "llvm-views": LLVM_VIEWS,
   "amd-arrays": AMD_ARRAYS,
   "ptx-arrays": PTX_ARRAYS,
+  "bf16-registers": BF16_REGISTERS,
   "broadcast": BROADCAST,
   "sharded": SHARDED,
   "simd": SIMD,

@@ -122,6 +122,10 @@ STACK = [
 
     That raised "dynamic register indexing", and the gate of a load from a
     register was ignored.""", ("renderer/ptx_private.py",), _unit("ptx_arrays"), alone=True),
+  Patch("bf16-registers", """keep the bits of a bfloat16 in a CPU kernel's registers
+
+    LLVM 19 moves a bfloat16 through a loop by calling __truncsfbf2, which the
+    libgcc of Debian 12 lacks.""", ("renderer/bf16_registers.py",), _unit("bf16_registers"), alone=True),
 
   Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
 
@@ -172,7 +176,7 @@ STACK = [
     pass, as fast as it copies it. A heavier body gains too, on one or two lanes.
     A loop of the new SIMD axis is written with vector types and shuffles, so its
     speed does not depend on clang's version.""",
-        ("renderer/simd.py", *_scheduler("simd")), _unit("scan_simd")),
+        ("renderer/simd.py", *_scheduler("simd")), _unit("simd_loops", "scan_simd")),
   Patch("strided", """vectorize a costly step across rows
 
     Rows are copied into an array and back, a turn at a time. clang's own

@@ -10,7 +10,7 @@ from tinygrad.runtime.support.elf import jit_loader
 
 PAGE = 4096
 # these are far below the host's buffers, which keep their addresses
-RETURN_ADDRESS, CODE, STACK, STACK_BYTES = 0x1000, 0x100000, 0x1000000, 2**20
+RETURN_ADDRESS, CODE, STACK, STACK_BYTES = 0x1000, 0x100000, 0x1000000, 2**17
 ARGUMENT_REGISTERS = [getattr(arm, f"UC_ARM64_REG_X{i}") for i in range(8)]
 
 def page_spans(buffers):

@@ -7,7 +7,7 @@ from tinygrad.dtype import AddrSpace
 from tinygrad.helpers import round_up
 from tinygrad.uop.ops import Ops
 from test.recurrence_helpers import delta_rule, recurrences
-from test.scan_helpers import add, has_local, kernels, loops
+from test.scan_helpers import add, has_local, kernels, loops, programs
 from test.scan_models import large_attention, large_mamba, with_gradients
 
 empty = Tensor.empty
@@ -67,3 +67,8 @@ def test_local_arrays_are_padded(spare):
 def test_webgpu_has_16_kb():
   assert recurrences(normalized(4000)) and not recurrences(normalized(4200))
   assert max(array_bytes(call, AddrSpace.LOCAL) for call in loops(empty(16, 256, 128, 128).cumsum(1).sum(-1))) <= 2**14
+
+@on_gpu
+@pytest.mark.parametrize("program", [lambda: [empty(300, 64, 64).cumsum(0).sum(1)], LARGE["mamba"]], ids=["cumsum", "mamba"])
+def test_arrays_that_are_indexed_at_run_time_build(program):
+  assert any("readout" in call.src[0].src[0].arg.name for call in programs(*program()))

@@ -3,12 +3,12 @@ from math import nan
 from unittest import mock
 import numpy as np
 import pytest
-from tinygrad import Device, Tensor, Variable
+from tinygrad import Device, Tensor, Variable, dtypes
 from tinygrad.device import Buffer
 from test.index_helpers import forced as forced_scatter, plans
 from test.recurrence_helpers import compare_scan
 from test.recurrence_plans import all_plans, planned
-from test.scan_helpers import affine, compare, gates, same, segmented, to_numpy, to_tensor, uniform
+from test.scan_helpers import affine, compare, gates, same, segmented, supports, to_numpy, to_tensor, uniform
 from test.scan_lowerings import forced, lowerings
 
 @pytest.fixture
@@ -72,3 +72,9 @@ def test_a_readout_of_a_variable_length_that_is_broadcast_again():
   got, want = results(Variable("n", 1, 20).bind(9)), results(9)
   Tensor.realize(*got)
   for a, b in zip(got, want): np.testing.assert_allclose(to_numpy(a), to_numpy(b), atol=1e-4)
+
+@pytest.mark.skipif(not supports(dtypes.bfloat16), reason="needs bfloat16")
+def test_bfloat16_carries_swap_and_take_a_maximum():
+  x = Tensor((a := np.float32(np.arange(3 * 8 * 16).reshape(3, 8, 16) % 5)).tolist(), dtype=dtypes.bfloat16).realize()
+  last, _ = x.scan(lambda h, x: ((h[1], x.max(1, keepdim=True) * h[0]), None), (x[0], x[1]))
+  same(last[1].float(), a[0] * a[0].max(1, keepdims=True) * a[2].max(1, keepdims=True))

@@ -12,11 +12,11 @@ from test.scan_helpers import (add, affine, append_digits, compare, complex_affi
 pytestmark = pytest.mark.skipif(type(Device.default.renderer) is not ClangRenderer, reason="needs clang")
 
 def source(y): return next(u.arg for u in programs(y)[-1].src[0].src if u.op is Ops.SOURCE)
-def is_simd(y): return "vectorize_width(" in source(y)
+def is_simd(y): return "ext_vector_type(" in source(y)
 
 def test_a_cache_line_of_lanes_takes_whole_registers():
   code = source(Tensor.empty(2**10, 16).associative_scan(mul))
-  assert all(text in code for text in ("vectorize_width(16)", "min_vector_width(512)", "_Alignas(64)"))
+  assert all(text in code for text in ("ext_vector_type(16)", "min_vector_width(512)", "_Alignas(64)"))
 
 @pytest.mark.parametrize("fn", [add, mul, Tensor.maximum])
 def test_only_along_the_contiguous_axis(fn):

@@ -55,14 +55,17 @@ def _dtypes_in(loop:Sequence[UOp]) -> list[DType]:
   return [MASK, *[form for dtype in used for form in (_in_memory(dtype), _promoted(dtype), SIGNED[_promoted(dtype).itemsize])]]
 
 def _type_name(dtype:DType, width:int) -> str:
-  return f"{'bf' if dtype == dtypes.bfloat16 else 'f' if dtypes.is_float(dtype) else 'u' if dtypes.is_unsigned(dtype) else 'i'}{dtype.bitsize}x{width}"
+  return f"{'f' if dtypes.is_float(dtype) else 'u' if dtypes.is_unsigned(dtype) else 'i'}{dtype.bitsize}x{width}"
 
-def _in_memory(dtype:DType) -> DType: return dtypes.int8 if dtype == dtypes.bool else dtype
-def _in_register(dtype:DType) -> DType: return MASK if dtype == dtypes.bool else dtype
+# by now a bfloat16 is only moved, so its bits will do
+def _in_memory(dtype:DType) -> DType: return {dtypes.bool: dtypes.int8, dtypes.bfloat16: dtypes.uint16}.get(dtype, dtype)
+def _in_register(dtype:DType) -> DType: return MASK if dtype == dtypes.bool else _in_memory(dtype)
+
+def _bits(scalar:str, dtype:DType) -> str: return f"__builtin_bit_cast(unsigned short, {scalar})" if dtype == dtypes.bfloat16 else scalar
 
 def _promoted(dtype:DType) -> DType:
   """What C would compute a scalar in."""
-  return dtype if dtype.itemsize >= 4 else dtypes.float32 if dtypes.is_float(dtype) else dtypes.int32
+  return dtype if dtype.itemsize >= 4 else dtypes.float32 if dtype == dtypes.half else dtypes.int32
 
 class _Piece:
   """A value is the same in all lanes, or an index that is its first lane plus constant offsets, or a vector. Only the last is no scalar."""
@@ -116,7 +119,7 @@ class _Piece:
 
   def _vector(self, u:UOp) -> str:
     if u in self.vectors: return self.vectors[u]
-    repeated = f"({self._type(u.dtype)})({'-(int)' if u.dtype == dtypes.bool else ''}({self.ren[u]}))"
+    repeated = f"({self._type(u.dtype)})({'-(int)' if u.dtype == dtypes.bool else ''}({_bits(self.ren[u], u.dtype)}))"
     return f"({repeated}+{self._of_lanes(u.dtype, self.offsets[u])})" if u in self.offsets else f"({repeated})"
 
   def _lanes(self, u:UOp) -> list[str]:
@@ -189,6 +192,8 @@ class _Piece:
 
   def _elements(self, address:UOp) -> list[str]: return [f"{self.ren[address.src[0]]}[{i}]" for i in self._lanes(address.src[1])]
 
+  def _gathered(self, address:UOp) -> list[str]: return [_bits(element, address.dtype) for element in self._elements(address)]
+
   def _reach(self, address:UOp) -> tuple[int, int]|None:
     """The lowest and the highest offset of one or two vectors that hold every lane, and no element beyond the array."""
     if (index:=address.src[1]) not in self.offsets: return None
@@ -207,7 +212,7 @@ class _Piece:
   def _load(self, address:UOp, otherwise:UOp|None=None, gate:UOp|None=None) -> str:
     dtype, reach = address.dtype, self._reach(address)
     if gate is None or not self._varies(gate):
-      stored = self._shuffled(address, *reach) if reach else self._of_lanes(_in_memory(dtype), self._elements(address))
+      stored = self._shuffled(address, *reach) if reach else self._of_lanes(_in_memory(dtype), self._gathered(address))
       loaded = self._from_memory(stored, dtype)
       return loaded if gate is None or otherwise is None else f"({self.ren[gate]}?{loaded}:{self._vector(otherwise)})"
     assert otherwise is not None
@@ -216,9 +221,9 @@ class _Piece:
   def _masked(self, address:UOp, gate:UOp, reach:tuple[int, int]|None) -> str:
     """What is in the array can be read whatever the gate says. Only at its ends do the lanes have to go one by one."""
     (array, index), dtype = address.src, _in_memory(address.dtype)
-    if not self._varies(index): whole, reach = f"({self._type(dtype)})({self.ren[array]}[{self.ren[index]}])", (0, 0)
+    if not self._varies(index): whole, reach = f"({self._type(dtype)})({self._gathered(address)[0]})", (0, 0)
     elif reach: whole = self._shuffled(address, *reach)
-    one_by_one = self._of_lanes(dtype, [f"{g}?{element}:0" for g,element in zip(self._lanes(gate), self._elements(address))])
+    one_by_one = self._of_lanes(dtype, [f"{g}?{element}:0" for g,element in zip(self._lanes(gate), self._gathered(address))])
     if reach is None: return one_by_one
     is_inside = f"{self.ren[index]}>={-reach[0]} && {self.ren[index]}<{array.max_numel() - reach[1]}"
     return f"(__builtin_expect({is_inside}, 1)?{whole}:{one_by_one})"
@@ -241,7 +246,9 @@ class _Piece:
     vector = self._named(_in_memory(value.dtype), self._to_memory(value))
     if is_masked or sorted(offsets) != list(range(low:=min(offsets, default=0), low + self.width)):
       guards = [f"if ({g}) " for g in self._lanes(self.gate)] if self.gate is not None else [""] * self.width
-      self.lines += [f"{g}{element} = {vector}[{lane}];" for lane,(g,element) in enumerate(zip(guards, self._elements(address)))]
+      lanes = [f"{vector}[{lane}]" for lane in range(self.width)]
+      if value.dtype == dtypes.bfloat16: lanes = [f"__builtin_bit_cast(__bf16, (unsigned short){lane})" for lane in lanes]
+      self.lines += [f"{g}{element} = {lane};" for g,element,lane in zip(guards, self._elements(address), lanes)]
       return
     if low: vector = f"__builtin_shufflevector({vector}, {vector}, {','.join(str(offsets.index(low + i)) for i in range(self.width))})"
     self.lines.append(f"{guard}{self._window(address, low)} = {vector};")
