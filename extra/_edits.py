@@ -214,7 +214,9 @@ PTX_ARRAYS = (
 )
 
 BF16_REGISTERS = (
-  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.bf16_registers import pm_bf16_registers"),
+  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after",
+       "from tinygrad.renderer.bf16_registers import bf16_string_rewrite, pm_bf16_registers"),
+  Edit("renderer/cstyle.py", "ClangRenderer.__init__", "Assign compiler", "after", "self.string_rewrite = bf16_string_rewrite + self.string_rewrite"),
   Edit("renderer/cstyle.py", "ClangRenderer.extra_matcher", "Name pm_manual_bf16_cast", "append", " + pm_bf16_registers"),
   Edit("renderer/llvmir.py", "", "ImportFrom Renderer", "after", "from tinygrad.renderer.bf16_registers import pm_bf16_registers"),
   Edit("renderer/llvmir.py", "CPULLVMRenderer", "Assign abi", "after", "extra_matcher = LLVMRenderer.extra_matcher + pm_bf16_registers"),

@@ -124,8 +124,8 @@ STACK = [
     register was ignored.""", ("renderer/ptx_private.py",), _unit("ptx_arrays"), alone=True),
   Patch("bf16-registers", """keep the bits of a bfloat16 in a CPU kernel's registers
 
-    LLVM 19 moves a bfloat16 through a loop by calling __truncsfbf2, which the
-    libgcc of Debian 12 lacks.""", ("renderer/bf16_registers.py",), _unit("bf16_registers"), alone=True),
+    LLVM 19 moves a bfloat16 through a loop or a branch by calling __truncsfbf2,
+    which the libgcc of Debian 12 lacks.""", ("renderer/bf16_registers.py",), _unit("bf16_registers"), alone=True),
 
   Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
 

@@ -10,3 +10,8 @@ def test_a_maximum():
   (call,) = x.max().schedule_linear().src
   assert {u.dtype for u in to_program(call.src[0], Device.default.renderer).src[1].src if u.op is Ops.BUFFER} == {dtypes.uint16}
   assert x.max().float().item() == 99
+
+@pytest.mark.skipif(type(Device.default.renderer).__name__ != "ClangRenderer", reason="needs clang")
+def test_a_gated_load():
+  x = Tensor.ones(400, 70, dtype=dtypes.bfloat16).realize()
+  assert x.pad((3, 4)).contiguous().float().sum(1).tolist() == [70] * 400

@@ -18,11 +18,11 @@ def kernel(statement, count, kind):
     return statement(out, x, y, i).end(i).sink(arg=KernelInfo(aligned=False), tag=1)
   return build
 
-def check(statement, dtype, count=55, plain_dtype=None):
+def check(statement, dtype, count=55):
   """55 takes three vectors of 16, then one each of 4, 2 and 1."""
   x, y = (Tensor(np.random.default_rng(seed).integers(-9, 9, SIZE, np.int32)).cast(dtype).realize() for seed in (0, 1))
-  def run(kind, *xs): return xs[0].clone().realize().custom_kernel(*xs, fxn=kernel(statement, count, kind))[0].float().numpy()
-  np.testing.assert_array_equal(got := run(AxisType.SIMD, x, y), run(AxisType.LOOP, x.cast(plain_dtype or dtype), y.cast(plain_dtype or dtype)))
+  def run(kind): return x.clone().realize().custom_kernel(x, y, fxn=kernel(statement, count, kind))[0].float().numpy()
+  np.testing.assert_array_equal(got := run(AxisType.SIMD), run(AxisType.LOOP))
   assert (got != x.float().numpy()).any()
 
 @pytest.mark.parametrize("dtype", NUMBERS, ids=str)
@@ -50,7 +50,7 @@ class TestAddresses:
   @pytest.mark.parametrize("name", [*INDICES, *READ_ONLY])
   @pytest.mark.parametrize("count", [8, 55])
   def test_load(self, name, count, dtype):
-    check(lambda out, x, y, i: out[i].store(y.index((INDICES | READ_ONLY)[name](i))), dtype, count, plain_dtype=dtypes.float32)
+    check(lambda out, x, y, i: out[i].store(y.index((INDICES | READ_ONLY)[name](i))), dtype, count)
 
   @pytest.mark.parametrize("name", INDICES)
   def test_store(self, name, dtype): check(lambda out, x, y, i: out.index(INDICES[name](i)).store(y[i + 40].ne(x[i]).cast(dtype)), dtype)

@@ -1,5 +1,6 @@
 # A bfloat16 that a loop carries, or that is picked by a branch, makes LLVM call a library function that may not be there. Its bits do not.
 from dataclasses import replace
+from typing import Any
 from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.uop.ops import Ops, PatternMatcher, UOp, UPat
 
@@ -15,4 +16,12 @@ def _access_bits(access:UOp, address:UOp) -> UOp|None:
 
 pm_bf16_registers = PatternMatcher([
   (UPat((Ops.LOAD, Ops.STORE), src=(UPat(Ops.INDEX, dtypes.bfloat16, name="address"),), allow_any_len=True, name="access"), _access_bits),
+])
+
+def render_gated_load(ctx:Any, address:UOp, otherwise:UOp, gate:UOp) -> str:
+  loaded, default = (f"__builtin_bit_cast(unsigned short, {x})" for x in (ctx.render_access(address), ctx[otherwise]))
+  return f"__builtin_bit_cast(__bf16, (unsigned short)({ctx[gate]}?{loaded}:{default}))"
+
+bf16_string_rewrite = PatternMatcher([
+  (UPat(Ops.INDEX, dtypes.bfloat16, name="address").load(UPat.var("otherwise"), UPat.var("gate")), render_gated_load),
 ])
