@@ -78,3 +78,9 @@ def test_bfloat16_carries_swap_and_take_a_maximum():
   x = Tensor((a := np.float32(np.arange(3 * 8 * 16).reshape(3, 8, 16) % 5)).tolist(), dtype=dtypes.bfloat16).realize()
   last, _ = x.scan(lambda h, x: ((h[1], x.max(1, keepdim=True) * h[0]), None), (x[0], x[1]))
   same(last[1].float(), a[0] * a[0].max(1, keepdims=True) * a[2].max(1, keepdims=True))
+
+def test_a_readout_reads_a_scan_of_constants():
+  def program(scan, a, b):
+    ramp = (Tensor.full((9, 1), .5, buffer=False) if isinstance(a, Tensor) else a.new_full((9, 1), .5)).cumsum(0)
+    return (scan((a, b), affine)[1] * ramp).sum(1)
+  compare(program, gates(9, 16), uniform(9, 16), order=0)

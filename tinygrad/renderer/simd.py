@@ -138,14 +138,17 @@ class _Piece:
   def _offsets(self, u:UOp) -> tuple[int, ...]: return self.offsets.get(u, (0,) * self.width)
 
   def _constant(self, u:UOp, lanes:list[int]) -> None:
-    self.ren.r[u], self.firsts[u], self.offsets[u] = f"({lanes[0]})", lanes[0], tuple(value - lanes[0] for value in lanes)
+    self.ren.r[u] = f"({lanes[0]}{'l' * (u.dtype == dtypes.int64)})"
+    self.firsts[u], self.offsets[u] = lanes[0], tuple(value - lanes[0] for value in lanes)
 
   def _add_index(self, u:UOp) -> bool:
     """Whether `u` is one."""
     if not all(x.dtype in (dtypes.int32, dtypes.int64) and x not in self.vectors for x in (u, *u.src)): return False
     firsts, lanes = [self._first(s) for s in u.src], list(zip(*map(self._offsets, u.src)))
-    if u.op in GroupOp.ALU and u.dtype == dtypes.int32 and None not in firsts:
-      self._constant(u, [exec_alu(u.op, u.dtype, [a + b for a,b in zip(firsts, lane)]) for lane in lanes])
+    if u.op is Ops.BITCAST or (u.op in (Ops.SHL, Ops.SHR) and self._varies(u.src[1])): return False
+    if None not in firsts:
+      operands = [[first + offset for first,offset in zip(firsts, lane)] for lane in lanes]
+      self._constant(u, [x[0] if u.op is Ops.CAST else exec_alu(u.op, u.dtype, x) for x in operands])
       return True
     if u.op in (Ops.ADD, Ops.SUB, Ops.NEG): self.offsets[u] = tuple(exec_alu(u.op, u.dtype, lane) for lane in lanes)
     elif u.op is Ops.CAST: self.offsets[u] = self.offsets[u.src[0]]

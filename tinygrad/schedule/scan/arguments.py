@@ -12,7 +12,8 @@ def store_arguments(sink:UOp, kernels:set[UOp]) -> UOp:
   calls = {u for u in nodes if u.op is Ops.CALL and u.src[0] in kernels}
   computed = {x for call in calls for x in call.src[1:] if x.base.op not in (Ops.PARAM, Ops.BUFFER, Ops.AFTER, Ops.COPY, Ops.MSELECT, Ops.MSTACK)}
   rebuilt: dict[UOp, UOp] = {}
+  def argument(x:UOp, call:UOp) -> UOp: return (stored(rebuilt[x], call.device) if x.device is None else rebuilt[x]).base
   for u in nodes:
-    new = u.replace(src=tuple(rebuilt[s].base if u in calls and s in computed else rebuilt.get(s, s) for s in u.src))
-    rebuilt[u] = stored(new) if u in computed else new
+    new = u.replace(src=tuple(argument(s, u) if u in calls and s in computed else rebuilt.get(s, s) for s in u.src))
+    rebuilt[u] = stored(new) if u in computed and u.device is not None else new
   return rebuilt[sink]
