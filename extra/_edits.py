@@ -142,6 +142,19 @@ EXP2 = (
   Edit("codegen/decomp/transcendental.py", "xexp2", "Assert", "after", "if d.dtype == dtypes.float32: return exp2_float32(d)"),
 )
 
+DROPPED_STORE = (
+  Edit("uop/symbolic.py", "fold_const_where", "", "before", """
+    def dropped_store(index:UOp) -> UOp:
+      \"""What waits for a store that does nothing still has to wait for what that store did, such as the start of its accumulator.\"""
+      waits = [u for u in index.src[0].src[1:] if u.op in (Ops.STORE, Ops.END, Ops.GROUP)] if index.src[0].op is Ops.AFTER else []
+      return UOp.group(*waits) if waits else UOp(Ops.NOOP)
+
+    """),
+  Edit("uop/symbolic.py", "pm_data_invalid", "Tuple STORE NOOP", "before",
+       '(UPat(Ops.INDEX, src=(UPat(), invalid_pat), name="index").store(UPat()), lambda index,i: dropped_store(index)),'),
+  Edit("uop/symbolic.py", "sym", "Lambda index NOOP", "swap", "dropped_store"),
+)
+
 MERGED_RANGES = (
   Edit("codegen/simplify.py", "simplify_merge_adjacent", "If r0 r1 arg", "before", """
     # an earlier merge may have taken either of them
@@ -452,6 +465,7 @@ EDITS = {
   "variable-bound": VARIABLE_BOUND,
   "emulated-after": EMULATED_AFTER,
   "exp2": EXP2,
+  "dropped-store": DROPPED_STORE,
   "merged-ranges": MERGED_RANGES,
   "log-of-zero": LOG_OF_ZERO,
   "wide-cdf": WIDE_CDF,

@@ -97,6 +97,10 @@ STACK = [
 
     Gates are exponentials, and exp2 was most of a Mamba step on a CPU. Results
     are still within 1 ulp, but some differ in the last bit.""", ("codegen/decomp/exp2.py",), _unit("exp2"), alone=True),
+  Patch("dropped-store", """keep what a store waited for when it folds away
+
+    A reduce whose terms folded to zero late lost the start of its accumulator,
+    and gave whatever the stack held.""", value_tests=_unit("dropped_store"), alone=True),
   Patch("merged-ranges", """merge two loops only while both are still there
 
     After one merge, a loop that was gone could be merged again. A reduce then

@@ -16,7 +16,9 @@ def stale_memory():
   """A new buffer is not zero."""
   def allocate(buffer, *args, allocate=Buffer.allocate, **kwargs):
     allocate(buffer, *args, **kwargs)
-    if buffer.device == Device.DEFAULT and buffer.base is buffer: buffer.allocator._copyin(buffer._buf, memoryview(bytearray(b"U" * buffer.nbytes)))
+    # the device's own buffers, such as its signals, have options
+    if buffer.device == Device.DEFAULT and buffer.base is buffer and buffer.options is None:
+      buffer.allocator._copyin(buffer._buf, memoryview(bytearray(b"U" * buffer.nbytes)))
     return buffer
   with mock.patch.object(Buffer, "allocate", allocate): yield
 
@@ -84,3 +86,8 @@ def test_a_readout_reads_a_scan_of_constants():
     ramp = (Tensor.full((9, 1), .5, buffer=False) if isinstance(a, Tensor) else a.new_full((9, 1), .5)).cumsum(0)
     return (scan((a, b), affine)[1] * ramp).sum(1)
   compare(program, gates(9, 16), uniform(9, 16), order=0)
+
+@pytest.mark.usefixtures("stale_memory")
+def test_the_gradient_of_an_unused_leaf_is_zero():
+  def program(scan, a, b, c, w): return scan((a, b * w, c), lambda l, r: (*affine(l[:2], r[:2]), r[0] * l[2] + r[2]), 2)[2]
+  compare(program, gates(16, 70, 3), uniform(16, 70, 3), uniform(16, 70, 3, seed=1), uniform(1, 70, 1))

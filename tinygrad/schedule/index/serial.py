@@ -2,7 +2,7 @@
 from tinygrad.helpers import ceildiv, round_up
 from tinygrad.schedule.index import plan as plans
 from tinygrad.schedule.index.target import Target, cell, padded_index, share_tasks, varying_axes
-from tinygrad.schedule.scan.builder import Builder, Index, following, new_buffer, written_by
+from tinygrad.schedule.scan.builder import Builder, Index, new_buffer, written_by
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import Ops, UOp, identity_element
 
@@ -56,7 +56,7 @@ class _Task:
     # as a gate of its own, `owned` would be assumed in the load of the index too, which could then leave its buffer
     slot = self.owned.where(slot, -1)
     dest = cell(self.k, self.out, at, self.axis, slot, self._owns(slot), after=(*ready, turn, stream, *lanes))
-    return following(ready, dest.store(value if op is Ops.STORE else dest.alu(op, value.cast(self.out.dtype)))).end(turn, stream, *lanes)
+    return dest.store(value if op is Ops.STORE else dest.alu(op, value.cast(self.out.dtype))).end(turn, stream, *lanes)
 
   def _owns(self, slot:UOp) -> UOp:
     if self.bins == self.out.shape[self.axis]: return UOp.const(True)

@@ -1,7 +1,7 @@
 # What every scan kernel is made of: loops, registers, and reads and writes of tensors.
 import itertools
 from dataclasses import replace
-from typing import NamedTuple, Sequence
+from typing import NamedTuple
 from tinygrad.codegen.simplify import pm_flatten_range, pm_reduce_simplify
 from tinygrad.dtype import AddrSpace, DType
 from tinygrad.helpers import partition, prod
@@ -24,10 +24,6 @@ def new_buffer(like:UOp, shape:tuple[sint, ...], device:str|tuple[str, ...]|None
   # the scheduler numbers its own buffers from zero up
   buffer = UOp.new_buffer(device, prod(to_max_shape(shape)), like.dtype, -1 - next(UOp.unique_num))
   return buffer.reshape(to_max_shape(shape)).shrink_to(shape)
-
-def following(before:Sequence[UOp], statement:UOp) -> UOp:
-  """What waits for this waits for `before` too, even if `statement` reads nothing of theirs or folds away, as a store of its own load does."""
-  return UOp.group(*before, statement)
 
 def combined(op:Ops, total:UOp, term:UOp) -> UOp:
   """One step of a reduce. tinygrad's MAX would keep a NaN on its left only."""

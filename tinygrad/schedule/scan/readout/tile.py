@@ -4,7 +4,7 @@ import functools
 from typing import Iterable, NamedTuple, Sequence
 from tinygrad.dtype import AddrSpace, DType, dtypes
 from tinygrad.helpers import ceildiv, prod
-from tinygrad.schedule.scan.builder import Builder, Index, following
+from tinygrad.schedule.scan.builder import Builder, Index
 from tinygrad.schedule.scan.gpu import only_if
 from tinygrad.schedule.scan.readout.plan import ReadoutPlan
 from tinygrad.schedule.scan.tiles import spread_tiles
@@ -97,7 +97,8 @@ class Tile:
     loops = tuple(self.k.loops(c.src[0], kind=AxisType.SIMD if c is self.lane else AxisType.LOOP)[0] for c in cells)
     # an access to local memory gets a barrier, which has to stay outside the loops
     arrays = {b: b.after(*inside, *before, *(loops if b.addrspace is AddrSpace.REG else ())) for b in self.buffers}
-    return following(before, statement.substitute(items | dict(zip(cells, loops)) | arrays, walk=True)).end(*loops)
+    # the statement may touch no array, and the next one still has to wait for those before it
+    return UOp.group(*before, statement.substitute(items | dict(zip(cells, loops)) | arrays, walk=True)).end(*loops)
 
 def without_branches(k:Builder, statement:UOp) -> UOp:
   """C evaluates only one side of a select. A load on that side would keep the loop from being vectorized."""

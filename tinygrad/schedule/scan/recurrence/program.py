@@ -2,7 +2,7 @@
 from __future__ import annotations
 from typing import NamedTuple, Sequence
 from tinygrad.dtype import AddrSpace, DType
-from tinygrad.schedule.scan.builder import Builder, Index, combined, following
+from tinygrad.schedule.scan.builder import Builder, Index, combined
 from tinygrad.uop.ops import Ops, UOp, identity_element
 
 class Statement(NamedTuple):
@@ -34,25 +34,26 @@ class Emitter:
   def sequence(self, program:Sequence[Statement|Repeat], inside:Index, before:tuple[UOp, ...]=()) -> UOp:
     for part in program:
       if isinstance(part, Repeat): done = self.sequence(part.body, (*inside, *part.counters), before).end(*part.counters)
-      elif self.barriers: done = self._store(part, (*inside, *before)).end(*part.loops).barrier(*before)
-      else: done = following(before, self._store(part, (*inside, *before))).end(*part.loops)
+      else: done = self._statement(part, inside, before)
       before = (done,)
     return UOp.group(*before)
 
-  def _store(self, s:Statement, after:tuple[UOp, ...]) -> UOp:
-    new: dict[UOp, UOp] = {}
+  def _statement(self, s:Statement, inside:Index, before:tuple[UOp, ...]) -> UOp:
+    after, new = (*inside, *before), dict[UOp, UOp]()
     for u in (store:=s.target.store(s.value)).toposort():
       new[u] = u.replace(src=tuple(new[x] for x in u.src))
       if u.op is Ops.INDEX and (u.src[0] in self.arrays or u is s.target): new[u] = _access(u.src[0], new[u].src[1], after, s.loops)
       if u.op is Ops.REDUCE and u.arg[0] is Ops.MAX and u.is_floating_point(): new[u] = self._maximum(new[u], after)
-    return new[store]
+    done = new[store].end(*s.loops)
+    # a store that folds away hands on the stores that it waited for, but no barrier
+    return done.barrier(*before) if self.barriers else done
 
   def _maximum(self, reduce:UOp, after:tuple[UOp, ...]) -> UOp:
     """A loop of its own, as that of a REDUCE would drop a NaN."""
     (term, *over), register = reduce.src, self.k.scratch((1,), reduce.dtype)
     cleared = register.after(*after, *reduce.ranges).index(0).store(identity_element(Ops.MAX, reduce.dtype))
     peak = register.after(cleared, *over).index(0)
-    return register.after(following([cleared], peak.store(combined(Ops.MAX, peak, term))).end(*over)).index(0)
+    return register.after(peak.store(combined(Ops.MAX, peak, term)).end(*over)).index(0)
 
 def _access(array:UOp, index:UOp, after:tuple[UOp, ...], loops:Index) -> UOp:
   # a barrier has to stay outside the loops
