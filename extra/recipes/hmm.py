@@ -6,28 +6,40 @@ Everything is a log probability, and -inf marks what cannot happen: start is (st
 """
 import math
 from tinygrad import Tensor, dtypes
+from tinygrad.dtype import DType, least_upper_dtype, least_upper_float, strong_dtype, sum_acc_dtype
+
+def _wide(dtype:DType) -> DType:
+  """What to compute in. Scores are shifted below zero, so integers need a sign."""
+  if dtypes.is_float(dtype): return least_upper_dtype(dtype, dtypes.float32)
+  return dtypes.int64 if dtype == dtypes.uint64 else least_upper_dtype(dtype, dtypes.int32)
 
 def _peak(x:Tensor, axis:int=-1) -> Tensor:
   """What to subtract from x to bring its maximum to zero."""
   return ((peak := x.max(axis, keepdim=True).detach()).abs() < math.inf).where(peak, 0)
 
 def _logsumexp(x:Tensor, axis:int) -> Tensor:
-  # Tensor.logsumexp is NaN where every term is -inf. the inner where keeps the gradient there at zero
+  # where every term is -inf, the inner where keeps the gradient at zero
   total = (x - (peak := _peak(x, axis))).exp().sum(axis)
   return (total == 0).where(-math.inf, (total == 0).where(1, total).log() + peak.squeeze(axis))
 
-def log_matmul(a:Tensor, b:Tensor) -> Tensor: return _logsumexp(a.unsqueeze(-1) + b.unsqueeze(-3), -2)
-def max_matmul(a:Tensor, b:Tensor) -> Tensor: return (a.unsqueeze(-1) + b.unsqueeze(-3)).max(-2)
+def _paths(a:Tensor, b:Tensor) -> Tensor:
+  """The score (..., from, via, to) of each step by `a` and then by `b`."""
+  dtype = _wide(least_upper_dtype(a.dtype, b.dtype))
+  return a.cast(dtype).unsqueeze(-1) + b.cast(dtype).unsqueeze(-3)
+
+def log_matmul(a:Tensor, b:Tensor) -> Tensor: return _logsumexp(_paths(a, b), -2).cast(least_upper_float(least_upper_dtype(a.dtype, b.dtype)))
+def max_matmul(a:Tensor, b:Tensor) -> Tensor: return _paths(a, b).max(-2).cast(least_upper_dtype(a.dtype, b.dtype))
 
 class _Chain:
-  """Checked inputs. Past the end of a sequence its emission is zero, whatever the padding holds."""
+  """Checked and widened inputs, and the `dtype` of results. Past the end of a sequence its emission is zero, whatever the padding holds."""
   def __init__(self, start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None, takes_ints:bool=False):
     if emission.ndim < 2 or start.shape != emission.shape[-1:] or transition.shape != start.shape * 2:
       raise ValueError(f"expected shapes (k,), (k, k) and (..., length, k), got {start.shape}, {transition.shape} and {emission.shape}")
     *batch, length, states = emission.shape
     if lengths is not None and (lengths.shape != tuple(batch) or not dtypes.is_int(lengths.dtype)):
       raise ValueError(f"lengths must be integers of shape {tuple(batch)}, got {lengths.dtype} of shape {lengths.shape}")
-    dtype = (start + transition[0] + emission + (0 if takes_ints else 0.)).dtype
+    given = strong_dtype(least_upper_dtype(start.dtype, transition.dtype, emission.dtype, dtypes.weakint if takes_ints else dtypes.weakfloat))
+    self.dtype, dtype = given if dtypes.is_float(given) else sum_acc_dtype(given), _wide(given)
     # the steps run in order, so each device needs all of them
     if isinstance(devices := emission.device, tuple) and emission.uop.axis == len(batch): emission = emission.to(devices[0]).to(devices)
     self.axis, self.start, self.transition = len(batch), start.cast(dtype).expand(*batch, states), transition.cast(dtype)
@@ -45,7 +57,7 @@ class _Chain:
 
   def total(self, shifts:Tensor) -> Tensor:
     # cumsum makes up for its rounding, and sum does not
-    return self.live.where(shifts, 0).cumsum(-2)[..., -1:, 0].sum(-1)
+    return self.live.where(shifts, 0).cumsum(-2)[..., -1:, 0].sum(-1).cast(self.dtype)
 
 def forward_backward(start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None=None) -> tuple[Tensor, Tensor]:
   """
@@ -68,7 +80,7 @@ def forward_backward(start:Tensor, transition:Tensor, emission:Tensor, lengths:T
     weights = is_last.where(scores.exp(), (came_from * later.unsqueeze(-2)).sum(-1))
     return weights, live.where(weights / live.where(weights.sum(-1, keepdim=True), 1), 0)
   _, posterior = Tensor.scan((scores, priors, chain.is_last, chain.live), backward, chain.start.const_like(0), chain.axis, reverse=True)
-  return chain.total(shifts), posterior
+  return chain.total(shifts), posterior.cast(chain.dtype)
 
 def viterbi(start:Tensor, transition:Tensor, emission:Tensor, lengths:Tensor|None=None) -> tuple[Tensor, Tensor]:
   """The log probability (...) of the likeliest path, and that path (..., length). It is -1 past the end of its sequence."""
@@ -105,7 +117,8 @@ def crf_loss(start:Tensor, transition:Tensor, emission:Tensor, tags:Tensor, leng
     loss = loss + live.where(term + ((tag < 0) | (tag >= len(states))).where(math.nan, 0), 0)
     return (_logsumexp(chain.moves(scores), -2), is_tag.unsqueeze(-1).where(chain.transition, 0).sum(-2), loss), None
   initial = chain.start, chain.start, chain.start[..., :1].const_like(0)
-  return Tensor.scan((chain.emission, tags.unsqueeze(-1), chain.is_last, chain.live), step, initial, chain.axis)[0][2].squeeze(-1)
+  (_, _, loss), _ = Tensor.scan((chain.emission, tags.unsqueeze(-1), chain.is_last, chain.live), step, initial, chain.axis)
+  return loss.squeeze(-1).cast(chain.dtype)
 
 if __name__ == "__main__":
   rolls = [1, 4, 2, 3, 5, 1, 2, 4, 6, 6, 6, 3, 6, 6, 6, 6, 2, 1, 5, 3, 4, 2, 1, 3]

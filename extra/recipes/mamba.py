@@ -1,5 +1,27 @@
 """Mamba's selective scan, and a whole Mamba block around it."""
-from tinygrad import Tensor, nn
+from typing import Any
+from tinygrad import Tensor, dtypes, nn
+from tinygrad.dtype import DType, least_upper_dtype, strong_dtype
+from tinygrad.uop.ops import resolve, sint
+
+def _dtype(*xs:Any) -> DType:
+  """The float dtype that the tensors among `xs` promote to."""
+  return strong_dtype(least_upper_dtype(dtypes.weakfloat, *[x.dtype for x in xs if isinstance(x, Tensor)]))
+
+def _widen(*xs:Any) -> list[Any]:
+  """Casts the tensors among `xs` to one dtype, float32 or wider. In bfloat16 a gate of 0.999 is 1."""
+  return [x.cast(least_upper_dtype(_dtype(*xs), dtypes.float32)) if isinstance(x, Tensor) else x for x in xs]
+
+def _check_axes(**inputs:tuple[Any, str]) -> None:
+  """Each input comes with the names of its axes. Axes of one name must broadcast."""
+  first: dict[str, tuple[str, sint]] = {}
+  for name, (x, axes) in inputs.items():
+    if not isinstance(x, Tensor): continue
+    if x.ndim > len(axes.split(", ")): raise ValueError(f"{name} must be ({axes}), got {x.shape}")
+    for axis, size in zip(axes.split(", ")[::-1], x.shape[::-1]):
+      if size == 1: continue
+      other, known = first.setdefault(axis, (name, size))
+      if resolve(size != known): raise ValueError(f"{name} must be ({axes}), got {x.shape}, but {other} has {axis} = {known}")
 
 def affine(left:tuple[Tensor, Tensor], right:tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
   """Composes two steps of h = a*h + b."""
@@ -11,11 +33,17 @@ def selective_scan(u:Tensor, dt:Tensor, A:Tensor, B:Tensor, C:Tensor, D:Tensor|N
 
   u and dt are (batch, length, width), A is (width, n), B and C are (batch, length, n), D is (width,) and a state is (batch, width, n).
   """
+  if any(x.ndim != 3 for x in (u, B, C)): raise ValueError(f"u, B and C must have 3 axes, got {u.shape}, {B.shape} and {C.shape}")
+  _check_axes(u=(u, "batch, length, width"), dt=(dt, "batch, length, width"), A=(A, "width, n"), B=(B, "batch, length, n"),
+              C=(C, "batch, length, n"), D=(D, "batch, length, width"), state=(state, "batch, width, n"))
+  if u.shape[1] == 0: raise ValueError(f"u must have at least one step, got {u.shape}")
+  y_dtype, state_dtype = _dtype(u, dt, B, C, D), _dtype(u, dt, B, state)
+  u, dt, A, B, C, D, state = _widen(u, dt, A, B, C, D, state)
   # the leaves and the readout are computed inside the scan's loop, so no tensor of h's size is ever stored
   leaves = (dt[..., None] * A).exp(), dt[..., None] * (u[..., None] * B[:, :, None])
   _, h = Tensor.associative_scan(leaves, affine, axis=1, initial=None if state is None else (1, state))
   y = (h * C[:, :, None]).sum(-1)
-  return y if D is None else y + u * D, h[:, -1].contiguous()
+  return (y if D is None else y + u * D).cast(y_dtype), h[:, -1].cast(state_dtype).contiguous()
 
 class MambaBlock:
   """The weights have the names and shapes of transformers' MambaMixer, so its state dict loads."""
@@ -27,11 +55,16 @@ class MambaBlock:
     self.A_log, self.D = Tensor.arange(1., state + 1).log().expand(width, state).clone(), Tensor.ones(width)
 
   def __call__(self, x:Tensor) -> Tensor:
+    if x.ndim != 3 or x.shape[-1] != self.in_proj.weight.shape[1]:
+      raise ValueError(f"x must have shape (batch, length, {self.in_proj.weight.shape[1]}), got {x.shape}")
+    dtype = _dtype(x, self.D, *nn.state.get_parameters([self.in_proj, self.conv1d, self.x_proj, self.dt_proj, self.out_proj]))
+    # each layer promotes its weights to its input's dtype
+    x, A_log = _widen(x, self.A_log)
     u, gate = self.in_proj(x).chunk(2, dim=-1)
     u = self.conv1d(u.transpose(1, 2))[..., :x.shape[1]].transpose(1, 2).silu()
     dt, B, C = self.x_proj(u).split([self.dt_rank, self.state, self.state], dim=-1)
-    y, _ = selective_scan(u, self.dt_proj(dt).softplus(), -self.A_log.exp(), B, C, self.D)
-    return self.out_proj(y * gate.silu())
+    y, _ = selective_scan(u, self.dt_proj(dt).softplus(), -A_log.exp(), B, C, self.D)
+    return self.out_proj(y * gate.silu()).cast(dtype)
 
 if __name__ == "__main__":
   Tensor.manual_seed(0)

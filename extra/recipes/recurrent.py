@@ -1,19 +1,44 @@
 """minGRU and a complex diagonal recurrence (LRU, S5). As a script, trains each on a recall task."""
 import math
-from typing import Callable
-from tinygrad import Context, Tensor, TinyJit, nn
+from typing import Any, Callable
+from tinygrad import Context, Tensor, TinyJit, dtypes, nn
+from tinygrad.dtype import DType, least_upper_dtype, strong_dtype
 from tinygrad.helpers import trange
+from tinygrad.uop.ops import sint
 
 Pair = tuple[Tensor, Tensor]
+
+def _dtype(*xs:Any) -> DType:
+  """The float dtype that the tensors among `xs` promote to."""
+  return strong_dtype(least_upper_dtype(dtypes.weakfloat, *[x.dtype for x in xs if isinstance(x, Tensor)]))
+
+def _widen(*xs:Any) -> list[Any]:
+  """Casts the tensors among `xs` to one dtype, float32 or wider. In bfloat16 a gate of 0.999 is 1."""
+  return [x.cast(least_upper_dtype(_dtype(*xs), dtypes.float32)) if isinstance(x, Tensor) else x for x in xs]
+
+def _check_fits(name:str, x:Any, shape:tuple[sint, ...]) -> None:
+  if not isinstance(x, Tensor): return
+  if x.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in zip(x.shape[::-1], shape[::-1])):
+    raise ValueError(f"{name} must broadcast to {shape}, got {x.shape}")
+
+def _check_mingru(gate:Tensor, candidate:Tensor, state:Tensor|None) -> None:
+  if gate.ndim < 2: raise ValueError(f"gate must have shape (batch, length, ...), got {gate.shape}")
+  # a gate may be shared along any axis
+  shape = tuple(other if size == 1 else size for size, other in zip(gate.shape, (1,) * (gate.ndim - candidate.ndim) + candidate.shape))
+  _check_fits("candidate", candidate, shape)
+  _check_fits("state", state, shape[:1] + shape[2:])
 
 def mingru(gate:Tensor, candidate:Tensor, state:Tensor|None=None) -> Tensor:
   """h = (1-z)*h + z*g(candidate) along axis 1, where z = sigmoid(gate) and g(x) is x+0.5 above zero and sigmoid(x) below."""
   def step(left:Pair, right:Pair) -> Pair: return left[0] * right[0], right[0] * left[1] + right[1]
+  _check_mingru(gate, candidate, state)
+  dtype = _dtype(gate, candidate, state)
+  gate, candidate, state = _widen(gate, candidate, state)
   leaves = (-gate).sigmoid(), gate.sigmoid() * (candidate < 0).where(candidate.sigmoid(), candidate + .5)
-  return Tensor.associative_scan(leaves, step, axis=1, initial=None if state is None else (1, state))[1]
+  return Tensor.associative_scan(leaves, step, axis=1, initial=None if state is None else (1, state))[1].cast(dtype)
 
 def _logaddexp(a:Tensor, b:Tensor) -> Tensor:
-  # Tensor.logaddexp is NaN at (-inf, -inf), which a zero state leads to
+  # a zero state leads to (-inf, -inf), where the gradient must stay zero
   peak = (peak := a.maximum(b).detach()).isfinite().where(peak, 0)
   total = (a - peak).exp() + (b - peak).exp()
   return (total == 0).where(-math.inf, (total == 0).where(1, total).log() + peak)
@@ -21,11 +46,14 @@ def _logaddexp(a:Tensor, b:Tensor) -> Tensor:
 def mingru_log(gate:Tensor, candidate:Tensor, state:Tensor|None=None) -> Tensor:
   """The same as `mingru`, scanned in log space. `state` must not be negative."""
   def step(left:Pair, right:Pair) -> Pair: return left[0] + right[0], _logaddexp(right[0] + left[1], right[1])
+  _check_mingru(gate, candidate, state)
+  dtype = _dtype(gate, candidate, state)
+  gate, candidate, state = _widen(gate, candidate, state)
   log_g = (candidate < 0).where(-(-candidate).softplus(), ((candidate < 0).where(0, candidate) + .5).log())
   keep, log_z = -gate.softplus(), -(-gate).softplus()
   # the log of a zero state is -inf. the inner where keeps its gradient at zero and not NaN
   initial = None if state is None else (0, (state == 0).where(-math.inf, (state == 0).where(1, state).log()))
-  return Tensor.associative_scan((keep, log_z + log_g), step, axis=1, initial=initial)[1].exp()
+  return Tensor.associative_scan((keep, log_z + log_g), step, axis=1, initial=initial)[1].exp().cast(dtype)
 
 def _times(a:Pair, b:Pair) -> Pair: return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
@@ -34,23 +62,34 @@ def diagonal_recurrence(decay:Pair, x:Pair, state:Pair|None=None) -> Pair:
   def step(left:tuple[Pair, Pair], right:tuple[Pair, Pair]) -> tuple[Pair, Pair]:
     real, imag = _times(right[0], left[1])
     return _times(left[0], right[0]), (real + right[1][0], imag + right[1][1])
-  leaves = tuple(part.expand(x[0].shape) for part in decay), x
-  return Tensor.associative_scan(leaves, step, axis=1, initial=None if state is None else ((1, 0), state))[1]
+  if x[0].ndim < 2 or x[0].shape != x[1].shape: raise ValueError(f"x must be a pair of one shape (batch, length, ...), got {[p.shape for p in x]}")
+  for part in decay: _check_fits("decay", part, x[0].shape)
+  for part in state or (): _check_fits("state", part, x[0].shape[:1] + x[0].shape[2:])
+  parts = [*decay, *x, *(state or ())]
+  # Gaussian integers stay exact
+  exact = not any(part.is_floating_point() for part in (*decay, *x))
+  out_dtypes = [part.dtype if exact else _dtype(part, *parts[4:]) for part in x]
+  if not exact: parts = _widen(*parts)
+  leaves = tuple(part.expand(x[0].shape) for part in parts[:2]), parts[2:4]
+  real, imag = Tensor.associative_scan(leaves, step, axis=1, initial=None if state is None else ((1, 0), parts[4:]))[1]
+  return real.cast(out_dtypes[0]), imag.cast(out_dtypes[1])
 
 class MinGRU:
   def __init__(self, dim:int): self.project = nn.Linear(dim, 2 * dim)
   def __call__(self, x:Tensor) -> Tensor:
-    gate, candidate = self.project(x).chunk(2, dim=-1)
-    return mingru(gate - 3, candidate)  # starts out remembering
+    gate, candidate = self.project(*_widen(x)).chunk(2, dim=-1)
+    return mingru(gate - 3, candidate).cast(_dtype(x, *nn.state.get_parameters(self)))  # starts out remembering
 
 class LRU:
   def __init__(self, dim:int):
     self.log_rate, self.phase = Tensor.uniform(dim, low=-6, high=-3), Tensor.uniform(dim, low=0, high=.02)
     self.project, self.read = nn.Linear(dim, 2 * dim), nn.Linear(2 * dim, dim)
   def __call__(self, x:Tensor) -> Tensor:
-    radius = (-self.log_rate.exp()).exp()
+    dtype = _dtype(x, self.log_rate, *nn.state.get_parameters([self.project, self.read]))
+    x, log_rate, phase = _widen(x, self.log_rate, self.phase)
+    radius = (-log_rate.exp()).exp()
     real, imag = (part * (1 - radius.square()).sqrt() for part in self.project(x).chunk(2, dim=-1))
-    return self.read(Tensor.cat(*diagonal_recurrence((radius * self.phase.cos(), radius * self.phase.sin()), (real, imag)), dim=-1))
+    return self.read(Tensor.cat(*diagonal_recurrence((radius * phase.cos(), radius * phase.sin()), (real, imag)), dim=-1)).cast(dtype)
 
 def train_recall(layer:Callable[[int], Callable[[Tensor], Tensor]], length:int=64, symbols:int=8, steps:int=1000, dim:int=32) -> float:
   """Trains `layer` to name, at the end of a sequence, the one symbol in it that was marked. Returns the last accuracy on 10 fresh batches."""

@@ -1,6 +1,7 @@
 """A GRU and an LSTM, with torch's equations and weights. x is (batch, length, features), and a state is (batch, hidden)."""
 from typing import NamedTuple
-from tinygrad import Tensor
+from tinygrad import Tensor, dtypes
+from tinygrad.dtype import DType, least_upper_dtype, strong_dtype
 
 Pair = tuple[Tensor, Tensor]
 
@@ -11,12 +12,26 @@ class Weights(NamedTuple):
   bias_ih: Tensor
   bias_hh: Tensor
 
+def _dtype(*xs:Tensor) -> DType:
+  """The float dtype that `xs` promote to."""
+  return strong_dtype(least_upper_dtype(dtypes.weakfloat, *[x.dtype for x in xs]))
+
+def _widen(x:Tensor, weights:Weights, *states:Tensor) -> tuple[Tensor, Weights, tuple[Tensor, ...]]:
+  """Casts all to one dtype, float32 or wider. A narrower state would round small updates away."""
+  dtype = least_upper_dtype(_dtype(x, *weights, *states), dtypes.float32)
+  return x.cast(dtype), Weights(*[w.cast(dtype) for w in weights]), tuple(state.cast(dtype) for state in states)
+
 def _zero_state(x:Tensor, weights:Weights, gates:int) -> Tensor:
   hidden = weights.weight_hh.shape[-1]
   if x.ndim != 3: raise ValueError(f"x must have shape (batch, length, features), got {x.shape}")
   wanted = [(gates * hidden, x.shape[-1]), (gates * hidden, hidden), (gates * hidden,), (gates * hidden,)]
   if [w.shape for w in weights] != wanted: raise ValueError(f"the weights must have shapes {wanted}, got {[w.shape for w in weights]}")
-  return Tensor.zeros(x.shape[0], hidden, dtype=(x.sum() * weights.weight_hh).dtype, buffer=False)
+  return Tensor.zeros(x.shape[0], hidden, dtype=_dtype(x, *weights), buffer=False)
+
+def _checked(state:Tensor, zero:Tensor) -> Tensor:
+  if not isinstance(state, Tensor): raise TypeError(f"a state must be a tensor, got {type(state).__name__}")
+  if state.shape != zero.shape: raise ValueError(f"a state must have shape (batch, hidden) = {zero.shape}, got {state.shape}")
+  return state
 
 def gru(x:Tensor, weights:Weights, state:Tensor|None=None) -> Pair:
   """The state (batch, length, hidden) after each step, and the last one."""
@@ -26,8 +41,11 @@ def gru(x:Tensor, weights:Weights, state:Tensor|None=None) -> Pair:
     new = (seen[2] + reset * recalled[2]).tanh()
     return (h := new + update * (h - new)), h
   zero = _zero_state(x, weights, gates=3)
-  last, hs = x.scan(step, zero if state is None else state, axis=1)
-  return hs, last
+  state = zero if state is None else _checked(state, zero)
+  dtype = _dtype(zero, state)
+  x, weights, (state,) = _widen(x, weights, state)
+  last, hs = x.scan(step, state, axis=1)
+  return hs.cast(dtype), last.cast(dtype)
 
 def lstm(x:Tensor, weights:Weights, state:Pair|None=None) -> tuple[Tensor, Pair]:
   """The output h (batch, length, hidden) after each step, and the last (h, cell)."""
@@ -37,8 +55,12 @@ def lstm(x:Tensor, weights:Weights, state:Pair|None=None) -> tuple[Tensor, Pair]
     cell = keep.sigmoid() * state[1] + write.sigmoid() * new.tanh()
     return (h := show.sigmoid() * cell.tanh(), cell), h
   zero = _zero_state(x, weights, gates=4)
-  last, hs = x.scan(step, (zero, zero) if state is None else state, axis=1)
-  return hs, last
+  if state is None: state = zero, zero
+  if not isinstance(state, (tuple, list)) or len(state) != 2: raise ValueError("an LSTM's state must be a pair (h, cell)")
+  h_dtype, cell_dtype = (_dtype(zero, _checked(part, zero)) for part in state)
+  x, weights, initial = _widen(x, weights, *state)
+  (h, cell), hs = x.scan(step, initial, axis=1)
+  return hs.cast(h_dtype), (h.cast(h_dtype), cell.cast(cell_dtype))
 
 if __name__ == "__main__":
   Tensor.manual_seed(0)
