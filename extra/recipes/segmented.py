@@ -29,7 +29,7 @@ def segment_sum(values:Tensor, ids:Tensor, count:int, check:bool=True) -> Tensor
   """Sums the rows of `values` by their `ids` into `count` rows. `check` reads the ids, so turn it off under TinyJit."""
   if ids.shape != values.shape[:1] or ids.is_floating_point(): raise ValueError(f"ids must be {values.shape[:1]} ints, got {ids.shape} {ids.dtype}")
   if ids.dtype == dtypes.bool: ids = ids.int()
-  if check and ids.numel() and not 0 <= ids.min().item() <= ids.max().item() < count: raise ValueError(f"ids must lie in [0, {count})")
+  if check and 0 not in ids.shape and not 0 <= ids.min().item() <= ids.max().item() < count: raise ValueError(f"ids must lie in [0, {count})")
   zeros = Tensor.zeros(count, *values.shape[1:], dtype=values.dtype, buffer=False)
   index = ids.reshape(ids.shape + (1,) * (values.ndim - 1)).expand(values.shape)
   return zeros.scatter_reduce(0, index, values, "sum").cast(values.dtype)
