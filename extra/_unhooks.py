@@ -105,11 +105,11 @@ UNHOOKS = {
     Edit(LANES, "Tiling.each_lane", "", "body", """
       loops = k.loops(*map(smin, self.lanes, self.tile))
       return Lane(loops, tuple(map(UOp.add, self.corner, loops)), after)"""),
-    Edit(TILES, "tile_lanes", "Call short_vectors", "swap", "spread_tiles(k, lanes, tile, plan)"),
+    Edit(TILES, "tile_lanes", "Call vectorize", "swap", "spread_tiles(k, lanes, tile, plan)"),
     _remove(PLAN, "_cpu_plan", "If _simd_plan"),
     Edit(PLAN, "_cpu_plan", "Call _replace", "swap", "plan"),
     Edit(PLAN, "_in_blocks", "IfExp simd BLOCK max turn", "swap", "max(1, BLOCK // plan.turn)"),
-    *[_remove(PLAN, "Plan", f"AnnAssign {field}") for field in ("simd", "short_vectors")],
+    *[_remove(PLAN, "Plan", f"AnnAssign {field}") for field in ("simd", "vectorize")],
   ),
   "sums": (
     _remove(LOOP, "Loop.run", "If _run_blocks"),

@@ -20,7 +20,7 @@ class Tiling(NamedTuple):
   launch: Index            # over the tasks
   corner: Index            # the first lane of this task
   owned: UOp               # false in a task that only repeats another one
-  vectorize: bool = False  # the innermost loop over a tile is short, and has to be vectorized
+  vectorize: bool = False  # the innermost loop over a tile runs across SIMD registers
 
   def each_lane(self, k:Builder, *after:UOp) -> Lane:
     innermost = max((d for d,size in enumerate(self.tile) if size > 1), default=None) if self.vectorize else None

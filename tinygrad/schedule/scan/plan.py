@@ -84,7 +84,7 @@ class Plan(NamedTuple):
   grid: bool = False   # the workers are the items of a GPU's workgroup, and not threads
   group: int = 0       # lanes after the axis whose turns a workgroup takes together, a step for each item. 0 is a lane for each item
   simd: bool = False   # a turn runs along a SIMD register
-  short_vectors: bool = False  # the innermost loop over a tile is one that a compiler would unroll and leave scalar
+  vectorize: bool = False  # the innermost loop over a tile runs across SIMD registers
   strided: bool = False  # the lanes of a tile share SIMD registers, though they are not neighbours
   once: bool = False   # store no element twice, as WGSL adds up the stores of narrow types. needs tiles of one lane
 
@@ -130,7 +130,6 @@ def _in_blocks(plan:Plan, p:_Problem) -> Plan:
 SIMD_LANES = 8
 LINE_LANES = 16           # floats in a cache line
 MAX_WIDTH = 2048
-MAX_SHORT_WIDTH = 32
 STACK_BYTES, SMALL_STACK_BYTES = 2**16, 2**10  # of a task's arrays. a thread on musl has 128 KB in all
 TURN = 4
 ROWS, SUM_ROWS = 2, 4     # more would overflow a cache set. a sum has only two streams
@@ -160,7 +159,7 @@ def _cpu_plan(scan:UOp, p:_Problem, ren:Renderer, costly:bool) -> Plan:
   # and is never left to a scalar remainder
   if costly and p.inner % SIMD_LANES: widest = min(widest, max(1, p.inner - p.inner % SIMD_LANES))
   plan = Plan(chunk, turn=turn, rows=rows, width=min(widest, max(LINE_LANES, share)), workers=threads)
-  return plan._replace(short_vectors=_has_short_vectors(p, costly))
+  return plan._replace(vectorize=(costly and p.fixed) or p.inner >= SIMD_LANES)
 
 def _cpu_chunk(scan:UOp, p:_Problem, threads:int, turn:int, costly:bool) -> int:
   kind = "costly" if costly else "heavy" if not _is_light(scan) else "float" if rounds(scan) else "int"
@@ -185,8 +184,6 @@ def _chunk(p:_Problem, turn:int) -> int:
   while 0 < p.length % chunk < turn: chunk += turn * BLOCK
   return chunk
 
-def _has_short_vectors(p:_Problem, costly:bool) -> bool: return p.fixed and (costly or SIMD_LANES <= p.inner <= MAX_SHORT_WIDTH)
-
 STRIDED_TURN = 2
 
 def _is_strided(p:_Problem, ren:Renderer) -> bool: return is_clang(ren) and not small_stack(ren) and p.fixed and p.inner < SIMD_LANES
@@ -195,15 +192,19 @@ def _strided_plan(scan:UOp, p:_Problem, threads:int) -> Plan:
   chunk = _cpu_chunk(scan, p, threads, STRIDED_TURN, costly=True)
   return Plan(chunk, turn=STRIDED_TURN, rows=SIMD_LANES, width=SIMD_LANES, workers=threads, strided=True)
 
-HEAVY_SIMD_FROM = 2**12   # steps, which are worth the longer compile
+HEAVY_SIMD_FROM = 2**12    # steps, which are worth the longer compile
+SELECTS_SIMD_FROM = 2**17  # elements, likewise
 MAX_HEAVY_SIMD_ROWS = 2
 MAX_SIMD_OPS = 48
 INT_DIVISIONS = {Ops.CDIV, Ops.CMOD, Ops.FLOORDIV, Ops.FLOORMOD}
 
 def _runs_along_simd(scan:UOp, p:_Problem, ren:Renderer) -> bool:
-  """Sklansky's network (simd.py) takes each step three times. That pays for a light body, or with too few rows to hide a heavy one's latency."""
+  """Sklansky's network (simd.py) takes each step three times. That pays for a light body, and for some heavy ones."""
   if not (is_clang(ren) and p.fixed and p.inner == 1 and p.length >= SIMD_LANES): return False
-  return _is_light(scan) or (p.outer <= MAX_HEAVY_SIMD_ROWS and p.length >= HEAVY_SIMD_FROM and _vectorizes(scan) and not small_stack(ren))
+  waits_on_carry = p.outer <= MAX_HEAVY_SIMD_ROWS and p.length >= HEAVY_SIMD_FROM
+  # on scalars, each compiler has its own mind about which selects become branches
+  selects = p.size >= SELECTS_SIMD_FROM and any(u.op is Ops.WHERE for u in _body_ops(scan))
+  return _is_light(scan) or ((waits_on_carry or selects) and _vectorizes(scan) and not small_stack(ren))
 
 def _vectorizes(scan:UOp) -> bool:
   ops = _body_ops(scan)

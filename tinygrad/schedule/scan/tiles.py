@@ -11,7 +11,7 @@ from tinygrad.uop.ops import AxisType, UOp, sint, ssimplify, to_max_shape
 def tile_lanes(k:Builder, shape:tuple[sint, ...], axis:int, plan:Plan) -> Tiling:
   lanes = put(shape, axis, ssimplify(ceildiv(shape[axis], plan.chunk)) if plan.chunk else 1)
   tile = _tile(to_max_shape(lanes[:axis+1]), plan.rows) + _tile(to_max_shape(lanes[axis+1:]), plan.width, SIMD_LANES)
-  return spread_tiles(k, lanes, tile, plan)._replace(vectorize=plan.short_vectors)
+  return spread_tiles(k, lanes, tile, plan)._replace(vectorize=plan.vectorize)
 
 def spread_tiles(k:Builder, lanes:tuple[sint, ...], tile:tuple[int, ...], plan:Plan) -> Tiling:
   counts = tuple(ssimplify(ceildiv(n, size)) for n,size in zip(lanes, tile))
