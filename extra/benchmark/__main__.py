@@ -11,8 +11,8 @@ _CORE = [Case("cumsum", (2**22,)), Case("cumsum", (1024, 4096), 1), Case("cumsum
 _AWKWARD = [Case("cumsum", (4194301,)), Case("cumsum", (1021, 4099), 1), Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (4099, 1021)),
             Case("affine", (3, 1361, 1021), 1, True), Case("affine", (1021, 4099), 1, True), Case("affine", (3, 1361, 1021), 1, grad=True),
             Case("cummax", (1021, 4099), 1), Case("logcumsumexp", (1021, 4099), 1), Case("matmul", (8191, 8, 8), 0, True)]
-_SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [(900, 5000), (300, 2**14), (12, 151_936), (8, 2**17), (2, 2**21),
-                                                                                     (2**20, 4)]],
+_SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [(900, 5000), (300, 2**14), (12, 151_936), (12, 32_000), (8, 2**17),
+                                                                                     (2, 2**21), (2**20, 4)]],
          Case("cumsum", (2**25,)), Case("cumsum", (8192, 4096), 1), Case("cumsum", (8192, 4096))]
 _READOUTS = [*[Case("mamba", (1, 1024, 1536, 16), grad=grad) for grad in (False, True)],
              *[Case(kind, (2, 8, 1024, 64), grad=grad) for kind in ("gla", "mamba2") for grad in (False, True)], Case("mlstm", (2, 4, 512, 64))]
