@@ -192,7 +192,6 @@ TINY_WEIGHTS = (
     waits = -weight.rand_like(dtype=dtypes.float32).maximum(2**-24).log2()
     keys = weight.cast(least_upper_dtype(weight.dtype, dtypes.float32)).log2() - waits.log2()
     indices = keys.topk(num_samples, dim=1)[1]"""),
-  Edit("mixin/rand.py", "", "alias dtypes", "append", ", least_upper_dtype"),
 )
 
 LLVM_VIEWS = (
@@ -265,7 +264,8 @@ BATCH_AXES = (
 )
 
 STEP_SIMD = (
-  Edit("uop/ops.py", "AxisType", "Assign SIMD", "after", "SCALAR = auto()  # a LOOP that a compiler should not vectorize: it would use gathers, which are slower"),
+  Edit("uop/ops.py", "AxisType", "Assign SIMD", "after",
+       "SCALAR = auto()  # a LOOP that a compiler should not vectorize: it would use gathers, which are slower"),
   Edit("uop/ops.py", "", "Assign axis_letters SIMD", "after",
        'axis_letters[AxisType.SCALAR], axis_colors[AxisType.SCALAR], axis_to_pos[AxisType.SCALAR] = "C", "WHITE", -1'),
   Edit("renderer/cstyle.py", "", "alias axis_letters", "append", ", AxisType"),

@@ -188,7 +188,8 @@ def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")
   models = [line.split(": ")[1] for line in cpuinfo.read_text().splitlines() if line.startswith("model name")] if cpuinfo.exists() else []
   versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "jax"))
-  if clang := shutil.which(os.environ.get("CC", "clang")): versions += ", clang " + subprocess.check_output([clang, "-dumpversion"], text=True).strip()
+  if clang := shutil.which(os.environ.get("CC", "clang")):
+    versions += ", clang " + subprocess.check_output([clang, "-dumpversion"], text=True).strip()
   return f"DEV={os.environ['DEV']}, {os.cpu_count()} cores of {(models or [platform.processor()])[0]}, Python {platform.python_version()}, {versions}"
 
 def _main() -> None:

@@ -17,17 +17,12 @@ def _peak(x:Tensor, axis:int=-1) -> Tensor:
   """What to subtract from x to bring its maximum to zero."""
   return ((peak := x.max(axis, keepdim=True).detach()).abs() < math.inf).where(peak, 0)
 
-def _logsumexp(x:Tensor, axis:int) -> Tensor:
-  # where every term is -inf, the inner where keeps the gradient at zero
-  total = (x - (peak := _peak(x, axis))).exp().sum(axis)
-  return (total == 0).where(-math.inf, (total == 0).where(1, total).log() + peak.squeeze(axis))
-
 def _paths(a:Tensor, b:Tensor) -> Tensor:
   """The score (..., from, via, to) of each step by `a` and then by `b`."""
   dtype = _wide(least_upper_dtype(a.dtype, b.dtype))
   return a.cast(dtype).unsqueeze(-1) + b.cast(dtype).unsqueeze(-3)
 
-def log_matmul(a:Tensor, b:Tensor) -> Tensor: return _logsumexp(_paths(a, b), -2).cast(least_upper_float(least_upper_dtype(a.dtype, b.dtype)))
+def log_matmul(a:Tensor, b:Tensor) -> Tensor: return _paths(a, b).logsumexp(-2).cast(least_upper_float(least_upper_dtype(a.dtype, b.dtype)))
 def max_matmul(a:Tensor, b:Tensor) -> Tensor: return _paths(a, b).max(-2).cast(least_upper_dtype(a.dtype, b.dtype))
 
 class _Chain:
@@ -69,8 +64,8 @@ def forward_backward(start:Tensor, transition:Tensor, emission:Tensor, lengths:T
   def forward(prior:Tensor, x:tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
     emission, is_last = x
     scores, shift = chain.observe(prior, emission)
-    prior = _logsumexp(chain.moves(scores), -2)
-    return prior, (scores, prior, shift + is_last.where(_logsumexp(is_last.where(scores, 0), -1).unsqueeze(-1), 0))
+    prior = chain.moves(scores).logsumexp(-2)
+    return prior, (scores, prior, shift + is_last.where(is_last.where(scores, 0).logsumexp(-1).unsqueeze(-1), 0))
   _, (scores, priors, shifts) = Tensor.scan((chain.emission, chain.is_last), forward, chain.start, chain.axis)
 
   def backward(later:Tensor, x:tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
@@ -113,9 +108,9 @@ def crf_loss(start:Tensor, transition:Tensor, emission:Tensor, tags:Tensor, leng
     scores, shift = chain.observe(prior, emission)
     is_tag = tag == states
     tagged = is_tag.where(tagged_prior + emission, 0).sum(-1, keepdim=True)
-    term = shift - tagged + is_last.where(_logsumexp(is_last.where(scores, 0), -1).unsqueeze(-1), 0)
+    term = shift - tagged + is_last.where(is_last.where(scores, 0).logsumexp(-1).unsqueeze(-1), 0)
     loss = loss + live.where(term + ((tag < 0) | (tag >= len(states))).where(math.nan, 0), 0)
-    return (_logsumexp(chain.moves(scores), -2), is_tag.unsqueeze(-1).where(chain.transition, 0).sum(-2), loss), None
+    return (chain.moves(scores).logsumexp(-2), is_tag.unsqueeze(-1).where(chain.transition, 0).sum(-2), loss), None
   initial = chain.start, chain.start, chain.start[..., :1].const_like(0)
   (_, _, loss), _ = Tensor.scan((chain.emission, tags.unsqueeze(-1), chain.is_last, chain.live), step, initial, chain.axis)
   return loss.squeeze(-1).cast(chain.dtype)

@@ -37,15 +37,9 @@ def mingru(gate:Tensor, candidate:Tensor, state:Tensor|None=None) -> Tensor:
   leaves = (-gate).sigmoid(), gate.sigmoid() * (candidate < 0).where(candidate.sigmoid(), candidate + .5)
   return Tensor.associative_scan(leaves, step, axis=1, initial=None if state is None else (1, state))[1].cast(dtype)
 
-def _logaddexp(a:Tensor, b:Tensor) -> Tensor:
-  # a zero state leads to (-inf, -inf), where the gradient must stay zero
-  peak = (peak := a.maximum(b).detach()).isfinite().where(peak, 0)
-  total = (a - peak).exp() + (b - peak).exp()
-  return (total == 0).where(-math.inf, (total == 0).where(1, total).log() + peak)
-
 def mingru_log(gate:Tensor, candidate:Tensor, state:Tensor|None=None) -> Tensor:
   """The same as `mingru`, scanned in log space. `state` must not be negative."""
-  def step(left:Pair, right:Pair) -> Pair: return left[0] + right[0], _logaddexp(right[0] + left[1], right[1])
+  def step(left:Pair, right:Pair) -> Pair: return left[0] + right[0], (right[0] + left[1]).logaddexp(right[1])
   _check_mingru(gate, candidate, state)
   dtype = _dtype(gate, candidate, state)
   gate, candidate, state = _widen(gate, candidate, state)

@@ -75,11 +75,7 @@ def assert_rounded_once(run, arrays, dtype):
 
 @pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.half], ids=["bfloat16", "half"])
 @pytest.mark.parametrize("name", RECIPES)
-def test_against_float32(name, dtype):
-  try: assert_rounded_once(*RECIPES[name], dtype)
-  except RuntimeError as e:
-    if name != "grouped_scan" or "__truncsfbf2" not in str(e): raise
-    pytest.xfail("indexing bfloat16 by a tensor does not link with this clang, as on stock")
+def test_against_float32(name, dtype): assert_rounded_once(*RECIPES[name], dtype)
 
 def test_gradients_against_float32():
   run, arrays = RECIPES["gru"]

@@ -56,6 +56,7 @@ class TestAddresses:
   def test_store(self, name, dtype): check(lambda out, x, y, i: out.index(INDICES[name](i)).store(y[i + 40].ne(x[i]).cast(dtype)), dtype)
 
 def test_a_reversed_load_is_a_shuffle():
-  sink = kernel(lambda out, x, y, i: out[i].store(x[99 - i] + y[i]), 64, AxisType.SIMD)(*[UOp.placeholder((SIZE,), dtypes.float, i) for i in range(3)])
+  arrays = [UOp.placeholder((SIZE,), dtypes.float, i) for i in range(3)]
+  sink = kernel(lambda out, x, y, i: out[i].store(x[99 - i] + y[i]), 64, AxisType.SIMD)(*arrays)
   source = to_program(sink, Device.default.renderer).src[2].arg
   assert source.count("__builtin_shufflevector") == 1 and "ext_vector_type(16)" in source and "[" not in source
