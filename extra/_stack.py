@@ -180,7 +180,7 @@ STACK = [
     pass, as fast as it copies it. A heavier body gains too, on one or two lanes.
     A loop of the new SIMD axis is written with vector types and shuffles, so its
     speed does not depend on clang's version.""",
-        ("renderer/simd.py", *_scheduler("simd")), _unit("simd_loops", "scan_simd")),
+        ("renderer/simd.py", *_scheduler("simd", "division")), _unit("simd_loops", "scan_simd")),
   Patch("strided", """vectorize a costly step across rows
 
     Rows are copied into an array and back, a turn at a time. clang's own

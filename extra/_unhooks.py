@@ -97,6 +97,7 @@ UNHOOKS = {
     _remove(PLAN, "Plan", "AnnAssign strided"),
   ),
   "simd": (
+    _remove(BUILDER, "Builder.call", "Assign guard_divisions"),
     _remove(LOOP, "Loop._take", "If simd"),
     _remove(LOOP, "Loop._turn", "If simd"),
     _remove(TURN, "Step", "AnnAssign loops"),

@@ -28,7 +28,7 @@ def _has_clang(bfloat16:bool=True) -> bool:
   """Whether there is a clang. With `bfloat16`, it has to be new enough for tinygrad's kernels of that type."""
   if (clang := shutil.which(os.environ.get("CC", "clang"))) is None: return False
   probe = [clang, "-c", "-x", "c", "--target=x86_64-none-unknown-elf", "-", "-o", os.devnull]
-  return subprocess.run(probe, input=b"__bf16 one = (__bf16)1.0f;" * bfloat16, capture_output=True).returncode == 0
+  return not bfloat16 or subprocess.run(probe, input=b"__bf16 one = (__bf16)1.0f;", capture_output=True).returncode == 0
 
 def _provide_clang() -> pathlib.Path:
   _install("clang")
@@ -48,7 +48,7 @@ def _main() -> None:
   extra, command = _TASKS[args.task]
   _install(extra)
   env = {"DEV": "CPU", **os.environ}
-  if not _has_clang(bfloat16=args.task == "test"):
+  if not _has_clang(bfloat16=args.task in ("test", "bench")):
     env["CC"] = str(_provide_clang())
     print(f"found no clang that is new enough, so using {env['CC']}", file=sys.stderr)
   # a pull can change the edits. a hand edit of a laid-down file is overwritten here

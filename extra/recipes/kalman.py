@@ -165,11 +165,11 @@ def _leaving(name:str, matrix:Tensor, covs:Tensor) -> Tensor:
   return (Tensor.arange(length) == Tensor(length) - 1)[:, None, None].where(0, matrix.roll(-1, -3))
 
 def rts_smoother(model:Model, means:Tensor, covs:Tensor) -> Pair:
-  """The mean and covariance of each state given all the observations, from the filter's results."""
+  """The mean and covariance of each state given all the observations, from the filter's results. A batch may share its `covs`."""
   def join(later:tuple[Tensor, ...], here:tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     gain, mean, cov = here
     return gain @ later[0], _apply(gain, later[1]) + mean, gain @ later[2] @ _t(gain) + cov
-  if means.ndim < 2 or covs.shape != (*means.shape, means.shape[-1]):
+  if means.ndim < 2 or covs.ndim != means.ndim + 1 or covs.shape[-3:] != (*means.shape[-2:], means.shape[-1]):
     raise ValueError(f"means and covs must have shapes (..., length, n) and (..., length, n, n), got {means.shape} and {covs.shape}")
   mean_dtype, cov_dtype = _dtype(means, covs, model.F, model.Q), _dtype(covs, model.F, model.Q)
   means, covs, F, Q = _widen(means, covs, model.F, model.Q)

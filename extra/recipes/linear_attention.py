@@ -16,18 +16,18 @@ def _widen(*xs:Any) -> list[Any]:
   return [x.cast(least_upper_dtype(_dtype(*xs), dtypes.float32)) if isinstance(x, Tensor) else x for x in xs]
 
 def _check_axes(**inputs:tuple[Any, str]) -> None:
-  """Each input comes with the names of its axes. Axes of one name must broadcast."""
+  """Each input comes with the names of its last axes. Axes of one name must broadcast."""
   first: dict[str, tuple[str, sint]] = {}
   for name, (x, axes) in inputs.items():
     if not isinstance(x, Tensor): continue
-    if x.ndim > len(axes.split(", ")): raise ValueError(f"{name} must be ({axes}), got {x.shape}")
     for axis, size in zip(axes.split(", ")[::-1], x.shape[::-1]):
       if size == 1: continue
       other, known = first.setdefault(axis, (name, size))
       if resolve(size != known): raise ValueError(f"{name} must be ({axes}), got {x.shape}, but {other} has {axis} = {known}")
 
 def _check(q:Tensor, k:Tensor, v:Tensor, state:Tensor|None=None, **gates:tuple[Tensor, str]) -> None:
-  if k.ndim != 4: raise ValueError(f"k must be ({_KEYS}), got {k.shape}")
+  if k.ndim < 4: raise ValueError(f"k must be ({_KEYS}), got {k.shape}")
+  if k.ndim > 4: return  # more axes after the length are more heads, which have no names
   _check_axes(k=(k, _KEYS), q=(q, _KEYS), v=(v, "batch, heads, length, values"), state=(state, "batch, heads, keys, values"), **gates)
 
 def affine(left:Pair, right:Pair) -> Pair: return left[0] * right[0], right[0] * left[1] + right[1]
@@ -96,7 +96,8 @@ def mlstm(q:Tensor, k:Tensor, v:Tensor, log_input:Tensor, log_forget:Tensor) -> 
   """
   _check(q, k, v, log_input=(log_input, _KEYS), log_forget=(log_forget, _KEYS))
   for name, gate in ("log_input", log_input), ("log_forget", log_forget):
-    if gate.shape[2:] != (k.shape[2], 1): raise ValueError(f"{name} must have shape {(*k.shape[:-1], 1)}, got {gate.shape}")
+    if gate.shape[2:3] != k.shape[2:3] or gate.shape[k.ndim-1:] != (1,):
+      raise ValueError(f"{name} must have shape {(*k.shape[:-1], 1)}, got {gate.shape}")
   dtype = _dtype(q, k, v, log_input)
   q, k, v, log_input, log_forget = _widen(q, k, v, log_input, log_forget)
   # peaks are subtracted from each other, so they must be finite

@@ -13,11 +13,10 @@ def _widen(*xs:Any) -> list[Any]:
   return [x.cast(least_upper_dtype(_dtype(*xs), dtypes.float32)) if isinstance(x, Tensor) else x for x in xs]
 
 def _check_axes(**inputs:tuple[Any, str]) -> None:
-  """Each input comes with the names of its axes. Axes of one name must broadcast."""
+  """Each input comes with the names of its last axes. Axes of one name must broadcast."""
   first: dict[str, tuple[str, sint]] = {}
   for name, (x, axes) in inputs.items():
     if not isinstance(x, Tensor): continue
-    if x.ndim > len(axes.split(", ")): raise ValueError(f"{name} must be ({axes}), got {x.shape}")
     for axis, size in zip(axes.split(", ")[::-1], x.shape[::-1]):
       if size == 1: continue
       other, known = first.setdefault(axis, (name, size))
@@ -35,7 +34,7 @@ def selective_scan(u:Tensor, dt:Tensor, A:Tensor, B:Tensor, C:Tensor, D:Tensor|N
   """
   if any(x.ndim != 3 for x in (u, B, C)): raise ValueError(f"u, B and C must have 3 axes, got {u.shape}, {B.shape} and {C.shape}")
   _check_axes(u=(u, "batch, length, width"), dt=(dt, "batch, length, width"), A=(A, "width, n"), B=(B, "batch, length, n"),
-              C=(C, "batch, length, n"), D=(D, "batch, length, width"), state=(state, "batch, width, n"))
+              C=(C, "batch, length, n"), D=(D, "width"), state=(state, "batch, width, n"))
   if u.shape[1] == 0: raise ValueError(f"u must have at least one step, got {u.shape}")
   y_dtype, state_dtype = _dtype(u, dt, B, C, D), _dtype(u, dt, B, state)
   u, dt, A, B, C, D, state = _widen(u, dt, A, B, C, D, state)

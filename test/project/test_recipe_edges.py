@@ -232,3 +232,16 @@ QKV, MODEL = [(1, 2, 5, 3), (1, 2, 5, 3), (1, 2, 5, 4)], [(2, 2), (2, 2), (1, 2)
   (lambda logits: sampling.top_p(logits, .9), [(2, 0)], "at least one token")])
 def test_bad_input(run, shapes, match):
   with pytest.raises(ValueError, match=match): run(*[Tensor.empty(shape) for shape in shapes])
+
+def test_a_batch_shares_its_covariances_in_the_smoother():
+  model = kalman.Model(*floats([[1, 1], [0, 1]], np.eye(2), [[1, 0]], [[1]], [0, 0], np.eye(2)))
+  means, covs = kalman.kalman_filter(model, Tensor(uniform(3, 5, 1)))
+  shared, each = kalman.rts_smoother(model, means, covs[:1]), kalman.rts_smoother(model, means, covs)
+  close(shared[0], each[0].numpy())
+  close(shared[1], each[1].numpy()[:1])
+
+def test_linear_attention_takes_groups_of_queries_and_of_heads():
+  def run(q, k, v): return linear_attention.gated_linear_attention(*floats(q, k, v, [-.1]))[0]
+  q, k, v = (uniform(2, 1, 2, 5, 3, seed=seed) for seed in range(3))
+  close(run(q, k[0], v[0]), np.stack([run(group, k[0], v[0]).numpy() for group in q]))
+  close(run(*[np.moveaxis(x, 0, 3) for x in (q, k, v)]), np.stack([run(*group).numpy() for group in zip(q, k, v)], 3))

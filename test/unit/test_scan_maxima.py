@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from tinygrad import Tensor, function
 from test.scan_helpers import affine, gates, h, sequential, to_numpy, to_tensor, to_torch, uniform
+from test.scan_models import largest_buffer
 
 def maximum(x, axis): return x.max(axis) if isinstance(x, Tensor) else x.amax(axis)
 def shifted(x): return x.pad((None, (2, -2), None)) if isinstance(x, Tensor) else x.new_zeros(x.shape).slice_scatter(x[:, :-2], 1, 2)
@@ -35,3 +36,8 @@ def test_argmax():
   a, b = (to_tensor(x).realize() for x in arrays)
   want = sequential(tuple(map(to_torch, arrays)), affine, 1)[1].detach().numpy() * arrays[0] + arrays[1] ** 2
   assert (h(a, b, axis=1) * a + b * b).argmax(1).tolist() == want.argmax(1).tolist()
+
+def test_another_comparison_stores_no_states():
+  a, k, v = Tensor.empty(4, 512, 16, 1), Tensor.empty(4, 512, 16, 1), Tensor.empty(4, 512, 1, 64)
+  states = h(a, k * v, axis=1)
+  assert largest_buffer(states.max(-1), (states == 0).sum(-1)) < states.numel()

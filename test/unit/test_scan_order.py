@@ -40,6 +40,9 @@ class TestSteps:
       same(Tensor([1., 2, 3]).scan(lambda h, x: (1. * h, h * x), Tensor([5.]))[0], [5])
       compare_scan(lambda scan, x, h: scan(x, lambda h, x: (1. * h + x, None), h), uniform(3, 4), uniform(4))
 
+  def test_a_maximum_keeps_a_nan_that_comes_first(self, name):
+    with planned(name): assert np.isnan(Tensor([[nan, 1, 2]] * 2).scan(lambda h, x: (h, (x * h).max()), Tensor.ones(3))[1].tolist()).all()
+
   def test_a_gradient_that_is_summed_and_carried(self, name):
     def program(scan, x, a, b, u, w): return scan(x, lambda c, _: (((c[1] + u) * 2, (c[0] + w) * 3), None), (a, b))
     with planned(name, fits_webgpu=False): compare_scan(program, np.int32([0, 0]), *[uniform(2, seed=i) for i in range(4)])
@@ -52,7 +55,7 @@ def test_a_maximum_in_a_step_keeps_a_nan(name, size):
   with planned(name): peaks = to_numpy(to_tensor(both).scan(lambda h, x: (h, (x * h).max(1)), Tensor.ones(size))[1])
   np.testing.assert_array_equal(peaks, both.max(2))
 
-@pytest.mark.parametrize("lowering", ["loop", "chunked", lowerings()[3]])
+@pytest.mark.parametrize("lowering", [name for name in lowerings() if name in ("loop", "chunked", "simd", "workgroup")])
 def test_a_body_that_keeps_its_left_operand(lowering):
   with forced(lowering): compare(lambda scan, x: scan(x, lambda a, b: 1. * a), uniform(21, 3))
 
@@ -91,3 +94,22 @@ def test_a_readout_reads_a_scan_of_constants():
 def test_the_gradient_of_an_unused_leaf_is_zero():
   def program(scan, a, b, c, w): return scan((a, b * w, c), lambda l, r: (*affine(l[:2], r[:2]), r[0] * l[2] + r[2]), 2)[2]
   compare(program, gates(16, 70, 3), uniform(16, 70, 3), uniform(16, 70, 3, seed=1), uniform(1, 70, 1))
+
+@pytest.mark.usefixtures("stale_memory")
+def test_second_derivatives_beside_a_readout_times_zero():
+  def program(scan, a, b, c, w):
+    _, first, second = scan((a, b, c), lambda l, r: (*affine(l[:2], r[:2]), r[0] * l[2] + r[2]))
+    return (second * second).sum(0), (first.flatten() @ w) * 0.
+  compare(program, gates(257, 17), uniform(257, 17), uniform(257, 17, seed=1), uniform(257 * 17), order=2)
+
+def test_a_division_in_a_step_that_is_not_selected():
+  divisors = np.arange(9 * 16, dtype=np.int32).reshape(9, 16) % 3
+  last, _ = Tensor(divisors).scan(lambda h, d: (h + (d != 0).where(12 // d, 0), None), Tensor.zeros(16, dtype=dtypes.int32))
+  assert last.tolist() == [54] * 16
+
+def test_the_gradient_of_a_scattered_maximum_finds_it():
+  a, b, c = (to_tensor(uniform(5000, seed=seed)).realize() for seed in range(3))
+  peaks = Tensor.zeros(500).scatter_reduce(0, (Tensor.arange(5000) % 500).clone(), a * b + c * c + (shift := Tensor.zeros(5000)), "amax", False)
+  grad = peaks.sum().gradient(shift)[0]
+  peaks.realize()
+  assert to_numpy(grad).reshape(10, 500).sum(0).tolist() == [1] * 500

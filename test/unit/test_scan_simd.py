@@ -20,7 +20,30 @@ def test_a_cache_line_of_lanes_takes_whole_registers():
 
 @pytest.mark.parametrize("fn", [add, mul, Tensor.maximum])
 def test_only_along_the_contiguous_axis(fn):
-  assert is_simd(Tensor.empty(99, 1000).associative_scan(fn, 1)) and not is_simd(Tensor.empty(1000, 999).associative_scan(fn, 0))
+  assert takes_the_network(Tensor.empty(99, 1000).associative_scan(fn, 1))
+  assert not takes_the_network(Tensor.empty(1000, 999).associative_scan(fn, 0))
+
+@pytest.mark.parametrize("shape,axis", [((2**22,), 0), ((1024, 4096), 1), ((4096, 1024), 0), ((4099, 1021), 0), ((64, 2730, 12), 1)])
+@pytest.mark.parametrize("fn", [add, mul])
+def test_no_layout_is_left_to_the_compiler(fn, shape, axis): assert is_simd(Tensor.empty(shape).associative_scan(fn, axis))
+
+@pytest.mark.parametrize("rows,want", [(128, True), (127, False)])
+def test_a_body_that_selects_takes_the_network_on_many_rows(rows, want):
+  assert takes_the_network(Tensor.associative_scan((Tensor.empty(rows, 1024) > 0, *[Tensor.empty(rows, 1024)] * 2), resetting, 1)[2]) == want
+
+def resetting(l, r): return l[0] | r[0], r[0].where(r[1], l[1] * r[1]), r[0].where(r[2], l[2] * r[1] + r[2])
+
+DIVISIONS = {"floor": lambda a, b: a // b, "mod": lambda a, b: a % b}
+
+@pytest.mark.parametrize("name", DIVISIONS)
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.int64])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_division_that_is_not_selected_does_not_fault(name, dtype, axis):
+  divisor, dividend = (np.arange(100 * 64).reshape(100, 64) % 5 - 2).astype(dtype), np.full((100, 64), np.iinfo(dtype).min or 99, dtype)
+  counts = (divisor != 0) & (divisor != -1)
+  d, n = Tensor(divisor).realize(), Tensor(dividend).realize()
+  got = ((d != 0) & (d.int() != -1)).where(DIVISIONS[name](n, d), 0).associative_scan(add, axis)
+  np.testing.assert_array_equal(got.numpy(), np.where(counts, DIVISIONS[name](dividend, np.where(counts, divisor, 1)), 0).cumsum(axis, dtype))
 
 @pytest.mark.parametrize("threads,count", [(1, 1), (2, 1), (8, 3)])
 def test_a_long_sum_is_one_pass_unless_many_threads_would_idle(threads, count):

@@ -4,7 +4,7 @@ from tinygrad import Tensor
 
 def test_no_zero_is_drawn():
   Tensor.manual_seed(0)
-  draws = Tensor([0, 0, .9, .1, 1.2e-38, 1.2e-38]).expand(500, 6).multinomial(4).tolist()
+  draws = Tensor([0, 0, .9, .1, 1e-38, 1e-38]).expand(500, 6).multinomial(4).tolist()
   assert all(set(row[:2]) == {2, 3} and set(row[2:]) == {4, 5} for row in draws)
 
 def test_first_draws_follow_the_weights():

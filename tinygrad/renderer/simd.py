@@ -26,7 +26,7 @@ def with_simd_loops(uops:list[UOp]) -> list[UOp]:
   return result
 
 def _as_linear(loop:list[UOp]) -> list[UOp]:
-  # the GROUPs count as uses, so that what the loop reads from outside gets a name
+  # the NOOPs count as two uses of what the loop reads from outside, which gives it a name. a value with one use is written out there
   return [*[UOp(Ops.NOOP, src=tuple(s for u in loop for s in u.src))] * 2, UOp(Ops.LINEAR, src=tuple(loop))]
 
 def _pieces(count:int) -> Iterable[tuple[int, range]]:
@@ -68,13 +68,16 @@ def _promoted(dtype:DType) -> DType:
   return dtype if dtype.itemsize >= 4 else dtypes.float32 if dtype == dtypes.half else dtypes.int32
 
 class _Piece:
-  """A value is the same in all lanes, or an index that is its first lane plus constant offsets, or a vector. Only the last is no scalar."""
+  """
+  Writes the iterations of a loop that run at one width.
+  A value is the same in all lanes, or an index that is its first lane plus constant offsets, or a vector. Only the last is no scalar.
+  """
   def __init__(self, ren:Any, width:int):
     self.ren, self.width, self.lines = ren, width, list[str]()
     self.vectors: dict[UOp, str] = {}
     self.offsets: dict[UOp, tuple[int, ...]] = {}
     self.firsts: dict[UOp, int] = {}   # the first lane of an index, where that is a constant
-    self.passed: dict[UOp, UOp] = {}   # what a register of one element holds
+    self.pinned: dict[UOp, UOp] = {}   # what a register of one element holds
     self.gate: UOp|None = None         # of the stores
 
   def render(self, counter:UOp, firsts:range, body:list[UOp]) -> str:
@@ -95,7 +98,7 @@ class _Piece:
     elif u.op is Ops.INDEX: self.ren.r[u] = None if u.src[1] in self.vectors else self.ren.string_rewrite.rewrite(u, self.ren)
     elif u.op in (Ops.IF, Ops.ENDIF): self.gate = u.src[0] if u.op is Ops.IF else None
     elif u.op is Ops.STORE: self._store(*u.src)
-    elif u.op is Ops.LOAD and u.src[0].buf_uop in self.passed: self._passed_on(u)
+    elif u.op is Ops.LOAD and u.src[0].buf_uop in self.pinned: self._load_pinned(u)
     elif u.op is Ops.LOAD and any(map(self._varies, (u.src[0].src[1], *u.src[1:]))): self.vectors[u] = self._load(*u.src)
     elif not any(map(self._varies, u.src)): self._scalar(u)
     elif not self._add_index(u): self.vectors[u] = self._compute(u)
@@ -142,7 +145,7 @@ class _Piece:
     self.firsts[u], self.offsets[u] = lanes[0], tuple(value - lanes[0] for value in lanes)
 
   def _add_index(self, u:UOp) -> bool:
-    """Whether `u` is one."""
+    """Adds `u` as an index, and returns False if it is none."""
     if not all(x.dtype in (dtypes.int32, dtypes.int64) and x not in self.vectors for x in (u, *u.src)): return False
     firsts, lanes = [self._first(s) for s in u.src], list(zip(*map(self._offsets, u.src)))
     if u.op is Ops.BITCAST or (u.op in (Ops.SHL, Ops.SHR) and self._varies(u.src[1])): return False
@@ -224,34 +227,35 @@ class _Piece:
   def _masked(self, address:UOp, gate:UOp, reach:tuple[int, int]|None) -> str:
     """What is in the array can be read whatever the gate says. Only at its ends do the lanes have to go one by one."""
     (array, index), dtype = address.src, _in_memory(address.dtype)
+    one_by_one = self._of_lanes(dtype, [f"{g}?{element}:0" for g,element in zip(self._lanes(gate), self._gathered(address))])
     if not self._varies(index): whole, reach = f"({self._type(dtype)})({self._gathered(address)[0]})", (0, 0)
     elif reach: whole = self._shuffled(address, *reach)
-    one_by_one = self._of_lanes(dtype, [f"{g}?{element}:0" for g,element in zip(self._lanes(gate), self._gathered(address))])
-    if reach is None: return one_by_one
+    else: return one_by_one
     is_inside = f"{self.ren[index]}>={-reach[0]} && {self.ren[index]}<{array.max_numel() - reach[1]}"
     return f"(__builtin_expect({is_inside}, 1)?{whole}:{one_by_one})"
 
-  def _passed_on(self, load:UOp) -> None:
-    held = self.passed[load.src[0].buf_uop]
+  def _pin(self, register:UOp, value:UOp) -> None:
+    self.vectors[value], self.pinned[register.buf_uop] = self._named(value.dtype, self._vector(value)), value
+    self.offsets.pop(value, None)
+
+  def _load_pinned(self, load:UOp) -> None:
+    held = self.pinned[load.src[0].buf_uop]
     self.vectors[load] = self._vector(held) if len(load.src) == 1 else self._select(load.src[2], load.dtype, *map(self._vector, (held, load.src[1])))
+
+  def _scatter(self, address:UOp, vector:str) -> None:
+    guards = [f"if ({g}) " for g in self._lanes(self.gate)] if self.gate is not None else [""] * self.width
+    lanes = [f"{vector}[{lane}]" for lane in range(self.width)]
+    if address.dtype == dtypes.bfloat16: lanes = [f"__builtin_bit_cast(__bf16, (unsigned short){lane})" for lane in lanes]
+    self.lines += [f"{g}{element} = {lane};" for g,element,lane in zip(guards, self._elements(address), lanes)]
 
   def _store(self, address:UOp, value:UOp) -> None:
     array, index = address.src
-    if array.addrspace is AddrSpace.REG and array.max_numel() == 1 and self._varies(value):
-      self.vectors[value], self.passed[array.buf_uop] = self._named(value.dtype, self._vector(value)), value
-      self.offsets.pop(value, None)
-      return
+    if array.addrspace is AddrSpace.REG and array.max_numel() == 1 and self._varies(value): return self._pin(array, value)
     offsets, is_masked = self.offsets.get(index, ()), self.gate is not None and self._varies(self.gate)
     guard = "" if self.gate is None or is_masked else f"if ({self.ren[self.gate]}) "
     if not is_masked and not self._varies(index) and not self._varies(value):
-      self.lines.append(f"{guard}{self.ren[array]}[{self.ren[index]}] = {self.ren[value]};")
-      return
+      return self.lines.append(f"{guard}{self.ren[array]}[{self.ren[index]}] = {self.ren[value]};")
     vector = self._named(_in_memory(value.dtype), self._to_memory(value))
-    if is_masked or sorted(offsets) != list(range(low:=min(offsets, default=0), low + self.width)):
-      guards = [f"if ({g}) " for g in self._lanes(self.gate)] if self.gate is not None else [""] * self.width
-      lanes = [f"{vector}[{lane}]" for lane in range(self.width)]
-      if value.dtype == dtypes.bfloat16: lanes = [f"__builtin_bit_cast(__bf16, (unsigned short){lane})" for lane in lanes]
-      self.lines += [f"{g}{element} = {lane};" for g,element,lane in zip(guards, self._elements(address), lanes)]
-      return
+    if is_masked or sorted(offsets) != list(range(low:=min(offsets, default=0), low + self.width)): return self._scatter(address, vector)
     if low: vector = f"__builtin_shufflevector({vector}, {vector}, {','.join(str(offsets.index(low + i)) for i in range(self.width))})"
     self.lines.append(f"{guard}{self._window(address, low)} = {vector};")

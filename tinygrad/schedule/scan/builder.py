@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tinygrad.codegen.simplify import pm_flatten_range, pm_reduce_simplify
 from tinygrad.dtype import AddrSpace, DType
 from tinygrad.helpers import partition, prod
+from tinygrad.schedule.scan.division import guard_divisions
 from tinygrad.schedule.scan.reader import Reader
 from tinygrad.uop.ops import AxisType, KernelInfo, Ops, UOp, graph_rewrite, sint, to_max_shape
 from tinygrad.uop.symbolic import symbolic
@@ -57,6 +58,7 @@ class Builder:
   def call(self, name:str, done:UOp) -> UOp:
     """Ends the loops that are still open around `done`, which are those of the launch, and calls the kernel."""
     done = simplify(done.end(*sorted((r for r in done.ranges if r.arg[-1] is not AxisType.DEVICE), key=lambda r: r.arg[0])))
+    done = guard_divisions(done)
     used = done.toposort()
     written = {u.src[0].buf_uop for u in used if u.op is Ops.STORE}
     outs, ins = partition([x for x,p in self.args.items() if p in used], lambda x: self.args[x] in written)

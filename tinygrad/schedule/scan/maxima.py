@@ -3,15 +3,21 @@
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 
 def store_maximized(sink:UOp) -> UOp:
-  scanned, maximized, compared = set[UOp](), set[UOp](), set[UOp]()
-  for u in (nodes:=sink.toposort(enter_calls=False)):
-    if u.op is Ops.SCAN or (u.op is not Ops.AFTER and not scanned.isdisjoint(u.src)): scanned.add(u)
-    if u.op is Ops.REDUCE and u.arg[0] is Ops.MAX and u.is_floating_point(): maximized.add(u.src[0].base)
-    if u.op in (Ops.CMPNE, Ops.CMPEQ) and u.src[0] is not u.src[1]: compared.update(s.base for s in u.src)
-  if not (searched:=scanned & maximized & compared): return sink
-
+  nodes = list(sink.toposort(enter_calls=False))
+  if not (searched:=_searched(nodes)): return sink
   rebuilt: dict[UOp, UOp] = {}
   for u in nodes:
     rebuilt[u] = u.replace(src=tuple(rebuilt.get(s, s) for s in u.src))
     if u in searched and u.op in GroupOp.Elementwise|{Ops.REDUCE, Ops.STACK, Ops.GETTUPLE}: rebuilt[u] = rebuilt[u].contiguous()
   return rebuilt[sink]
+
+def _searched(nodes:list[UOp]) -> set[UOp]:
+  """What comes of a scan, and is compared with its own maximum."""
+  scanned, searched, maxima = set[UOp](), set[UOp](), dict[UOp, list[UOp]]()
+  for u in nodes:
+    if u.op is Ops.SCAN or (u.op is not Ops.AFTER and not scanned.isdisjoint(u.src)): scanned.add(u)
+    if u not in scanned: continue
+    if u.op is Ops.REDUCE and u.arg[0] is Ops.MAX and u.is_floating_point(): maxima.setdefault(u.src[0].base, []).append(u)
+    if u.op in (Ops.CMPNE, Ops.CMPEQ):
+      searched.update(x.base for x,other in (u.src, u.src[::-1]) if any(m in other.toposort() for m in maxima.get(x.base, ())))
+  return searched

@@ -6,12 +6,13 @@ from tinygrad.schedule.scan.plan import LINE_LANES
 from tinygrad.uop.axis import cut
 from tinygrad.uop.ops import Ops, UOp
 
-def spilled(k:Builder, done:UOp, stack_bytes:int, thread:UOp, device:str|tuple[str, ...]|None) -> UOp:
-  """The smallest arrays stay."""
+def spilled(k:Builder, done:UOp, room:int, thread:UOp, device:str|tuple[str, ...]|None) -> UOp:
+  """The smallest arrays stay, in `room` bytes."""
   offsets: dict[UOp, int] = {}
   sizes: dict[DType, int] = {}
   for array in sorted((u for u in done.toposort() if u.op is Ops.BUFFER and u.addrspace is AddrSpace.REG), key=UOp.nbytes):
-    if (stack_bytes:=stack_bytes - array.nbytes()) >= 0 or array.max_numel() == 1: continue
+    room -= array.nbytes()
+    if room >= 0 or array.max_numel() == 1: continue
     offsets[array] = sizes.get(array.dtype, 0)
     sizes[array.dtype] = offsets[array] + round_up(array.max_numel(), LINE_LANES)
 

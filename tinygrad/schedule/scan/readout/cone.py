@@ -6,17 +6,12 @@ from tinygrad.schedule.indexing import apply_movement_op
 from tinygrad.schedule.scan.builder import Index
 from tinygrad.schedule.scan.graph import Graph
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, resolve, sint
-from tinygrad.uop.scan import is_const
 
 def coordinates(shape:tuple[sint, ...]) -> Index:
   """Stands for any element of a scan of this shape. The ranges count down from -1, which keeps them apart from a kernel's own."""
   return tuple(UOp.range(n, -1-d, AxisType.WEAK).simplify() for d,n in enumerate(shape))
 
 def axes_of(*values:UOp) -> set[int]: return {-1-r.arg[0] for r in flatten(v.ranges for v in values) if r.arg[-1] is AxisType.WEAK}
-
-def can_trap(u:UOp) -> bool:
-  """The kernel also computes on states that are then thrown away, and an integer division could fault on one of those."""
-  return u.op in (Ops.FLOORDIV, Ops.FLOORMOD, Ops.CDIV, Ops.CMOD) and not is_const(u.src[1])
 
 class Readout(NamedTuple):
   """A REDUCE of the states, or a SHRINK of them to the last step."""
@@ -50,7 +45,6 @@ def index_in(user:UOp, src:UOp, index:Index) -> Index|None:
 
 def find_cone(graph:Graph, scan:UOp, taken:Container[UOp]) -> Cone|None:
   """None if the states have a use that is neither a readout nor `taken` care of by another kernel."""
-  if any(map(can_trap, UOp.sink(*scan.arg.body.results).toposort())): return None
   indices: dict[UOp, Index|None] = dict.fromkeys(graph.users[scan], coordinates(scan.src[0].shape))
   cone = Cone(set(indices), [], set())
   todo = sorted((graph.position[v], v) for v in {v for u in indices for v in graph.users[u]})
@@ -60,7 +54,7 @@ def find_cone(graph:Graph, scan:UOp, taken:Container[UOp]) -> Cone|None:
     src = next((s for s in u.src if indices.get(s) is not None), None)
     if u in taken: cone.others.add(u)
     elif src is not None and _is_readout(scan, readout:=Readout(u, unwrap(indices[src]))): cone.readouts.append(readout)
-    elif u.op not in GroupOp.Elementwise|GroupOp.Movement or can_trap(u): return None
+    elif u.op not in GroupOp.Elementwise|GroupOp.Movement: return None
     else:
       cone.nodes.add(u)
       indices[u] = None if src is None else index_in(u, src, unwrap(indices[src]))

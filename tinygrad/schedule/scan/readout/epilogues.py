@@ -1,5 +1,4 @@
 # The elementwise ops after a readout run in its kernel too, just before it is stored.
-from tinygrad.schedule.scan.readout.cone import can_trap
 from tinygrad.schedule.scan.readout.jobs import Jobs
 from tinygrad.schedule.scan.readout.job import Job
 from tinygrad.uop.ops import GroupOp, Ops, UOp, resolve
@@ -21,5 +20,5 @@ def _chain(found:Jobs, job:Job, node:UOp) -> tuple[UOp, ...]:
 
 def _joins(found:Jobs, job:Job, u:UOp, last:UOp) -> bool:
   if u.op not in GroupOp.Elementwise|{Ops.RESHAPE, Ops.PERMUTE} or resolve(u.numel() != last.numel()): return False
-  if u.is_virtual or u in found.owner or can_trap(u): return False
+  if u.is_virtual or u in found.owner: return False
   return not any(found.order.of(s) & found.order.made_by(job) for s in u.src if s is not last)
