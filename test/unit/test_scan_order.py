@@ -113,3 +113,17 @@ def test_the_gradient_of_a_scattered_maximum_finds_it():
   grad = peaks.sum().gradient(shift)[0]
   peaks.realize()
   assert to_numpy(grad).reshape(10, 500).sum(0).tolist() == [1] * 500
+
+SAME_TERMS = {
+  "constant": lambda A, h, w: (h * 0. + 1).sum(2),
+  "one for each step": lambda A, h, w: (h * 0. + w).sum(2),
+  "over the steps too": lambda A, h, w: (h * 0. + w).sum((1, 2)),
+  "over the outer axis": lambda A, h, w: (h * 0. + w[:1]).sum(0),
+  "a small leaf": lambda A, h, w: (A + h * 0.).sum(2),
+  "a product": lambda A, h, w: (1 + h * 0. + w / 64).prod(2),
+}
+
+@pytest.mark.parametrize("name", SAME_TERMS)
+def test_a_readout_whose_terms_are_all_the_same(name):
+  def program(scan, a, b, w): return SAME_TERMS[name](*scan((a, b), affine, 1), w)
+  compare(program, gates(4, 40, 1), uniform(4, 40, 64), uniform(4, 40, 1, seed=1), order=0)

@@ -30,7 +30,9 @@ class Reduction:
     identity, running = UOp.const(identity_element(self.op, node.dtype), node.dtype), self._accumulator()
     counts = self.tile.owns(self.readout.reduced) & (self.step.live if over_steps else True)
     term = self.step.place(reader.value(node.src[0], self.readout.at))
-    program.step.append(running.store(self._combine(running, counts.simplify().where(term, identity))))
+    # every cell adds its term, also where the terms are all the same
+    so_far = running.src[0].after(*self.tile.cells).index(running.src[1])
+    program.step.append(running.store(self._combine(so_far, counts.simplify().where(term, identity))))
     (program.start if over_steps else program.before_step).append(running.store(identity))
     if not over_steps: program.after_step += self._flush(running, self.step.live)
     elif self.op is Ops.ADD and node.is_floating_point(): self._add_long_sum(program, running)
