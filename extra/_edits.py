@@ -234,6 +234,16 @@ BF16_REGISTERS = (
   Edit("renderer/llvmir.py", "CPULLVMRenderer", "Assign abi", "after", "extra_matcher = LLVMRenderer.extra_matcher + pm_bf16_registers"),
 )
 
+LOOP_IDIOMS = (
+  Edit("runtime/support/compiler_cpu.py", "", "ImportFrom getenv", "after", "from tinygrad.runtime.support.loop_idioms import loop_idiom_flags"),
+  Edit("runtime/support/compiler_cpu.py", "ClangCompiler.compile", "Starred args", "append", ", *loop_idiom_flags()"),
+)
+
+INTEGER_GRADIENT = (
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple CMPLT None", "after",
+       "(UPat((Ops.FLOORDIV, Ops.FLOORMOD, Ops.CDIV, Ops.CMOD, Ops.SHL, Ops.SHR, Ops.AND, Ops.OR, Ops.XOR)), lambda: (None, None)),"),
+)
+
 MAXIMA = (
   Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.scan_maxima import own_maximum"),
   Edit("mixin/gradient.py", "reduce_gradient", "If MAX", "before", "if op == Ops.MAX: ret = own_maximum(ret)"),
@@ -474,6 +484,8 @@ EDITS = {
   "amd-arrays": AMD_ARRAYS,
   "ptx-arrays": PTX_ARRAYS,
   "bf16-registers": BF16_REGISTERS,
+  "loop-idioms": LOOP_IDIOMS,
+  "integer-gradient": INTEGER_GRADIENT,
   "broadcast": BROADCAST,
   "sharded": SHARDED,
   "simd": SIMD,

@@ -130,6 +130,13 @@ STACK = [
 
     LLVM 19 moves a bfloat16 through a loop or a branch by calling __truncsfbf2,
     which the libgcc of Debian 12 lacks.""", ("renderer/bf16_registers.py",), _unit("bf16_registers"), alone=True),
+  Patch("loop-idioms", """keep clang from searching a kernel's loops for a CRC
+
+    In clang 22 that search is exponential in the depth of a loop's body, and a
+    bfloat16 pow in one never finished compiling.""", ("runtime/support/loop_idioms.py",), _unit("loop_idioms"), alone=True),
+  Patch("integer-gradient", """stop a gradient at integer divisions and bitwise ops
+
+    They had no rule, so a float that was scaled by one could not be differentiated.""", value_tests=_unit("integer_gradient"), alone=True),
 
   Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
 

@@ -171,8 +171,9 @@ def rts_smoother(model:Model, means:Tensor, covs:Tensor) -> Pair:
     return gain @ later[0], _apply(gain, later[1]) + mean, gain @ later[2] @ _t(gain) + cov
   if means.ndim < 2 or covs.ndim != means.ndim + 1 or covs.shape[-3:] != (*means.shape[-2:], means.shape[-1]):
     raise ValueError(f"means and covs must have shapes (..., length, n) and (..., length, n, n), got {means.shape} and {covs.shape}")
-  mean_dtype, cov_dtype = _dtype(means, covs, model.F, model.Q), _dtype(covs, model.F, model.Q)
-  means, covs, F, Q = _widen(means, covs, model.F, model.Q)
+  Q = model.Q if isinstance(model.Q, Tensor) else covs.const_like(model.Q)
+  mean_dtype, cov_dtype = _dtype(means, covs, model.F, Q), _dtype(covs, model.F, Q)
+  means, covs, F, Q = _widen(means, covs, model.F, Q)
   F, Q = _leaving("F", F, covs), _leaving("Q", Q, covs)
   gain, rest = (_look_back_scalar if means.shape[-1] == 1 else _look_back)(covs, F, Q)
   leaves = gain, means - _apply(gain, _apply(F, means)), rest

@@ -11,8 +11,8 @@ def _wide(*xs:Tensor|float|None) -> DType: return least_upper_dtype(_dtype(*xs),
 
 def _check_shape(name:str, x:Tensor, rewards:Tensor, more_rows:int=0) -> None:
   def show(shape:tuple[sint, ...]) -> str: return f"({', '.join(map(srender, shape))})"
-  if rewards.ndim == 0: raise ValueError("rewards must have an axis of steps")
-  wanted = rewards.shape[0] + more_rows, *rewards.shape[1:]
+  if rewards.ndim == 0 and more_rows: raise ValueError("rewards must have an axis of steps")
+  wanted = (rewards.shape[0] + more_rows, *rewards.shape[1:]) if more_rows else rewards.shape
   # equal sizes may be different expressions of a Variable
   if x.ndim != len(wanted) or not all(ssimplify(size - other) == 0 for size, other in zip(x.shape, wanted)):
     raise ValueError(f"rewards have shape {show(rewards.shape)}, so {name} must have {show(wanted)}, got {show(x.shape)}")

@@ -30,7 +30,9 @@ def _zero_state(x:Tensor, weights:Weights, gates:int) -> Tensor:
 
 def _checked(state:Tensor, zero:Tensor) -> Tensor:
   if not isinstance(state, Tensor): raise TypeError(f"a state must be a tensor, got {type(state).__name__}")
-  if state.shape != zero.shape: raise ValueError(f"a state must have shape (batch, hidden) = {zero.shape}, got {state.shape}")
+  # one sequence may drive a batch of states
+  if state.shape[1:] != zero.shape[1:] or zero.shape[0] not in (1, state.shape[0]):
+    raise ValueError(f"a state must have shape (batch, hidden) = {zero.shape}, got {state.shape}")
   return state
 
 def gru(x:Tensor, weights:Weights, state:Tensor|None=None) -> Pair:

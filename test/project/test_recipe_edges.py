@@ -245,3 +245,15 @@ def test_linear_attention_takes_groups_of_queries_and_of_heads():
   q, k, v = (uniform(2, 1, 2, 5, 3, seed=seed) for seed in range(3))
   close(run(q, k[0], v[0]), np.stack([run(group, k[0], v[0]).numpy() for group in q]))
   close(run(*[np.moveaxis(x, 0, 3) for x in (q, k, v)]), np.stack([run(*group).numpy() for group in zip(q, k, v)], 3))
+
+def test_the_smoother_takes_a_number_for_q():
+  model = kalman.Model(*floats([[1]], [[.5]], [[1]], [[1]], [0], [[1]]))
+  filtered = kalman.kalman_filter(model, Tensor(uniform(5, 1)))
+  close(kalman.rts_smoother(model._replace(Q=.5), *filtered)[0], kalman.rts_smoother(model, *filtered)[0].numpy())
+
+def test_one_sequence_drives_a_batch_of_states():
+  weights = rnn.Weights(*floats(*[uniform(*shape) for shape in ((6, 2), (6, 2), (6,), (6,))]))
+  x, states = floats(uniform(1, 4, 2), uniform(3, 2))
+  close(rnn.gru(x, weights, states)[0], rnn.gru(x.expand(3, 4, 2), weights, states)[0].numpy())
+
+def test_the_return_of_a_lone_reward(): close(returns.discounted_returns(Tensor(2.), Tensor(False), .5, 6.), 5)

@@ -127,3 +127,8 @@ SAME_TERMS = {
 def test_a_readout_whose_terms_are_all_the_same(name):
   def program(scan, a, b, w): return SAME_TERMS[name](*scan((a, b), affine, 1), w)
   compare(program, gates(4, 40, 1), uniform(4, 40, 64), uniform(4, 40, 1, seed=1), order=0)
+
+def test_the_gradient_of_a_step_that_divides_integers():
+  start = Tensor([1., 2])
+  last, _ = Tensor([[1, 2], [2, 4]]).scan(lambda h, i: (h * (i % 3), None), start)
+  assert last.sum().gradient(start)[0].tolist() == [2, 2]
