@@ -1,7 +1,7 @@
 """Each recipe computes in float32 or wider, whatever it is given, and rounds its output once."""
 import numpy as np
 import pytest
-from tinygrad import Tensor, dtypes, nn
+from tinygrad import Context, Tensor, dtypes, nn
 from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
 from test.scan_helpers import affine, gates, kernels, leaves, uniform
 from test.scan_models import largest_buffer, with_gradients
@@ -133,10 +133,11 @@ def test_a_float32_state_is_never_rounded(name):
 
 @pytest.mark.parametrize("name", ["selective_scan", "gated_linear_attention"])
 def test_narrow_states_are_never_stored(name):
-  attention = [(1, 2, 256, 32)] * 3 + [(1, 2, 256, 1)]
-  shapes = [(1, 256, 64), (1, 256, 64), (64, 32), (1, 256, 32), (1, 256, 32)] if name == "selective_scan" else attention
+  n = 2048  # long enough for the threads' workspace not to count
+  attention = [(1, 2, n, 32)] * 3 + [(1, 2, n, 1)]
+  shapes = [(1, n, 64), (1, n, 64), (64, 32), (1, n, 32), (1, n, 32)] if name == "selective_scan" else attention
   xs = [Tensor.empty(shape, dtype=dtypes.bfloat16) for shape in shapes]
-  assert largest_buffer(*with_gradients(RECIPES[name][0](*xs), xs)) <= 256 * 64 * 32 // 16
+  with Context(NUM_CPU_THREADS=2): assert largest_buffer(*with_gradients(RECIPES[name][0](*xs), xs)) <= n * 64 * 32 // 16
 
 @pytest.mark.parametrize("name,most", [("selective_scan", 3), ("gated_linear_attention", 4), ("gated_delta_rule", 1), ("mingru", 1), ("gru", 1),
                                        ("lstm", 1), ("gae", 1), ("kalman_filter", 3), ("rts_smoother", 2), ("forward_backward", 3)])

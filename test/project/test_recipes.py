@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from tinygrad import Tensor, TinyJit, nn
+from tinygrad import Context, Tensor, TinyJit, nn
 from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
 from extra.recipes.associativity import check_associative
 from test.scan_helpers import add, affine, compare, devices, gates, kernels, leaves, matmul, op_count, rotations, uniform
@@ -47,10 +47,11 @@ class TestMamba:
   @pytest.mark.parametrize("with_state", [False, True])
   @pytest.mark.parametrize("backward", [False, True])
   def test_states_are_never_stored(self, with_state, backward):
-    xs = [Tensor.empty(s) for s in [(1, 128, 256), (1, 128, 256), (256, 16), (1, 128, 16), (1, 128, 16), (256,), (1, 256, 16)][:6 + with_state]]
+    n = 1024  # long enough for the threads' workspace not to count
+    xs = [Tensor.empty(s) for s in [(1, n, 256), (1, n, 256), (256, 16), (1, n, 16), (1, n, 16), (256,), (1, 256, 16)][:6 + with_state]]
     y, last = mamba.selective_scan(*xs)
-    calls = kernels(y, last, *(y.gradient(*xs, gradient=Tensor.empty(y.shape)) if backward else ()))
-    assert max(b.numel() for call in calls for b in call.src[1:]) <= 128 * 256 * 16 // 16
+    with Context(NUM_CPU_THREADS=2): calls = kernels(y, last, *(y.gradient(*xs, gradient=Tensor.empty(y.shape)) if backward else ()))
+    assert max(b.numel() for call in calls for b in call.src[1:]) <= n * 256 * 16 // 16
 
 class TestLinearAttention:
   @pytest.mark.parametrize("gate", [(2, 3, 21, 8), (2, 3, 21, 1), (3, 1, 1)], ids=["gated", "Mamba-2", "RetNet"])

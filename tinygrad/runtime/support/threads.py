@@ -21,7 +21,7 @@ def aliased(bufs:Sequence[Any], outs:Sequence[int]) -> bool:
   spans = [(b.va_addr, b.va_addr + b.size) for b in bufs]
   return any(i != out and start < spans[out][1] and spans[out][0] < end for out in outs for i,(start,end) in enumerate(spans))
 
-def _take(todo:deque[int]) -> Iterator[int]:
+def _drain(todo:deque[int]) -> Iterator[int]:
   """A deque gives each id to one thread. A shared iterator does that only under a GIL."""
   with contextlib.suppress(IndexError):
     while True: yield todo.popleft()
@@ -29,7 +29,7 @@ def _take(todo:deque[int]) -> Iterator[int]:
 def _help(run:Callable[[int], object], todo:deque[int], busy:threading.Lock, errors:list[Exception]) -> None:
   with busy:
     try:
-      for tid in _take(todo): run(tid)
+      for tid in _drain(todo): run(tid)
     except Exception as e: errors.append(e)
 
 def _join(todo:deque[int], helpers:list[threading.Lock]) -> None:
@@ -48,9 +48,9 @@ def launch(run:Callable[[int], object], count:int, concurrently:bool) -> bool:
   helpers = [threading.Lock() for _ in range(min(count, size)-1 if concurrently else 0)]
   try:
     with contextlib.suppress(RuntimeError):  # the pool takes no work during a fork, or once the interpreter is exiting
-      for busy in helpers: _pool(size).submit(_help, run, todo, busy, errors)
+      for busy in helpers: _pool(size-1).submit(_help, run, todo, busy, errors)
     start = time.perf_counter()
-    ran = len([run(tid) for tid in _take(todo)])
+    ran = len([run(tid) for tid in _drain(todo)])
     seconds = time.perf_counter() - start
     _join(todo, helpers)
   except BaseException:
