@@ -244,6 +244,10 @@ INTEGER_GRADIENT = (
        "(UPat((Ops.FLOORDIV, Ops.FLOORMOD, Ops.CDIV, Ops.CMOD, Ops.SHL, Ops.SHR, Ops.AND, Ops.OR, Ops.XOR)), lambda: (None, None)),"),
 )
 
+ESTIMATES = (
+  Edit("codegen/__init__.py", "do_estimates", "Call from_uops", "append", ".simplify()"),
+)
+
 MAXIMA = (
   Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.scan_maxima import own_maximum"),
   Edit("mixin/gradient.py", "reduce_gradient", "If MAX", "before", "if op == Ops.MAX: ret = own_maximum(ret)"),
@@ -486,6 +490,7 @@ EDITS = {
   "bf16-registers": BF16_REGISTERS,
   "loop-idioms": LOOP_IDIOMS,
   "integer-gradient": INTEGER_GRADIENT,
+  "estimates": ESTIMATES,
   "broadcast": BROADCAST,
   "sharded": SHARDED,
   "simd": SIMD,

@@ -137,6 +137,9 @@ STACK = [
   Patch("integer-gradient", """stop a gradient at integer divisions and bitwise ops
 
     They had no rule, so a float that was scaled by one could not be differentiated.""", value_tests=_unit("integer_gradient"), alone=True),
+  Patch("estimates", """simplify a kernel's symbolic estimates
+
+    They had a term for each op, and hashing a few hundred overflowed the stack.""", tests=_unit("estimates"), alone=True),
 
   Patch("in-place", """make `a += b` on a scan's operand mean `a = a + b`
 
