@@ -30,7 +30,7 @@ _OTHER_INDEXING = [Case("Zipf embedding gradient", (8192, 256), bins=32_000), Ca
 _POINTWISE = [*[Case(kind, *layout) for kind in ("cumsum", "cumprod", "cummax", "logcumsumexp", "affine")
                 for layout in [((2**22,), 0), ((1024, 4096), 1), ((4096, 1024), 0)]],
               Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (64, 6553, 5), 1), Case("cummax", (64, 2730, 12), 1),
-              Case("cumsum", (40_000_000,)), Case("cummax", (300, 100_003), 1), Case("cumprod", (2**21,), grad=True),
+              Case("cumsum", (40_000_000,)), Case("cummax", (160, 100_003), 1), Case("cumprod", (2**21,), grad=True),
               Case("affine", (2, 2048, 1024), 1, grad=True), Case("affine", (1024, 4096), 1, grad=True), *_RECIPES]
 _HEADLINE_LOOPS = [*_READOUTS[:4], Case("matmul", (512, 256, 8, 8), 1), Case("gru", (16, 128, 64)), Case("kalman", (64, 512, 4))]
 _COMPACTION = [Case(kind, (10**6,)) for kind in ("masked_select", "masked_select size", "nonzero", "nonzero size")]
