@@ -129,7 +129,11 @@ STACK = [
   Patch("bf16-registers", """keep the bits of a bfloat16 in a CPU kernel's registers
 
     LLVM 19 moves a bfloat16 through a loop or a branch by calling __truncsfbf2,
-    which the libgcc of Debian 12 lacks.""", ("renderer/bf16_registers.py",), _unit("bf16_registers"), alone=True),
+    which the libgcc of Debian 12 lacks.""", ("renderer/bf16_registers.py",), _unit("bf16_registers"), alone=True,
+        upstream_tests=(Edit("../test/backend/test_linearizer.py", "TestLinearizer.test_arg_acc_dtype.helper_arg_acc_dtype", "Assign local", "after",
+                             """
+          holds_bits = type(Device.default.renderer).__name__ in ("ClangRenderer", "CPULLVMRenderer")
+          if holds_bits and expected_dtype == dtypes.bfloat16: expected_dtype = dtypes.uint16"""),)),
   Patch("loop-idioms", """keep clang from searching a kernel's loops for a CRC
 
     In clang 22 that search is exponential in the depth of a loop's body, and a
