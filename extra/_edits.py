@@ -236,7 +236,7 @@ BF16_REGISTERS = (
 
 LOOP_IDIOMS = (
   Edit("runtime/support/compiler_cpu.py", "", "ImportFrom getenv", "after", "from tinygrad.runtime.support.loop_idioms import loop_idiom_flags"),
-  Edit("runtime/support/compiler_cpu.py", "ClangCompiler.compile", "Starred args", "append", ", *loop_idiom_flags()"),
+  Edit("runtime/support/compiler_cpu.py", "ClangCompiler.compile", "Constant nostdlib", "append", ",\n" + " " * 36 + "*loop_idiom_flags()"),
 )
 
 INTEGER_GRADIENT = (
