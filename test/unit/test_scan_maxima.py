@@ -38,6 +38,6 @@ def test_argmax():
   assert (h(a, b, axis=1) * a + b * b).argmax(1).tolist() == want.argmax(1).tolist()
 
 def test_another_comparison_stores_no_states():
-  a, k, v = Tensor.empty(4, 512, 16, 1), Tensor.empty(4, 512, 16, 1), Tensor.empty(4, 512, 1, 64)
+  a, k, v = Tensor.empty(16, 512, 16, 1), Tensor.empty(16, 512, 16, 1), Tensor.empty(16, 512, 1, 64)
   states = h(a, k * v, axis=1)
   assert largest_buffer(states.max(-1), (states == 0).sum(-1)) < states.numel()
