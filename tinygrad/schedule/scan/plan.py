@@ -24,7 +24,7 @@ def fits_arguments(call:UOp, device:str|tuple[str, ...], limits:dict[str, int]) 
 
 def local_bytes(ren:Renderer) -> int:
   """Of a workgroup. WebGPU promises less than its renderer says."""
-  return min(ren.shared_max, 2**14) if ren.target.device == "WEBGPU" else ren.shared_max
+  return min(ren.shared_max, 2**14) if type(ren).__name__ == "WGSLRenderer" else ren.shared_max
 
 LOCAL_ALIGNMENT = 16  # bytes
 
