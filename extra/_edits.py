@@ -13,57 +13,28 @@ class Edit(NamedTuple):
   @property
   def path(self) -> str: return posixpath.normpath(f"tinygrad/{self.file}")
 
-TREE = (
-  Edit("mixin/op.py", "", "ImportFrom ReduceMixin", "after", "from tinygrad.mixin.scan import ScanMixin"),
-  Edit("mixin/op.py", "OpMixin", "Name ReduceMixin", "append", ", ScanMixin"),
-  Edit("mixin/op.py", "OpMixin._split_cumalu", "Assign chunks unflatten", "before", """
-    # a tree's float sum can fall from one element to the next, and multinomial needs one that cannot
-    may_regroup = op is Ops.MUL or (op is Ops.ADD and not self.is_floating_point())
-    if may_regroup and self.device is not None and prod(self.max_shape) >= 2**16:
-      return self.cast(self.sum().dtype if op is Ops.ADD else self.dtype).associative_scan(lambda a, b: a.alu(op, b), axis)"""),
-  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_operands import refuse_placeholder"),
-  Edit("tensor.py", "add_tags", "Tuple disk_copy_is_buffer", "before", '(UPat(Ops.PARAM, name="param"), refuse_placeholder),'),
-  # faults that the tree's kernels would run into
+# ***** fixes that stand alone *****
+
+VARIABLE_ORDER = (
   Edit("codegen/late/linearizer.py", "linearize", "Match op PARAM", "after", """
     # variables are passed last. if a buffer was optimized out, their slots alone would put them among the buffers
     if u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU: priority = -19"""),
+)
+
+UNALIGNED = (
   Edit("renderer/cstyle.py", "ClangRenderer.render_vector_prefix", "Call ALIGNED", "append", ' and self.target.device != "CPU"'),
+)
+
+VARIABLE_GATE = (
   Edit("codegen/simplify.py", "mark_gated", "Attribute ctx val", "swap", "ctx[r].vmax"),
 )
 
-LOOP = (
-  # the op goes last, so that pickled graphs keep their numbering
-  Edit("uop/__init__.py", "Ops.PYLITERAL", "", "after", """
-
-    # ** 8 -- recurrences along an axis, read with GETTUPLE and lowered by the scheduler **
-    SCAN = auto()"""),
-  Edit("uop/__init__.py", "GroupOp.Movement", "", "after", "Scan = {Ops.SCAN}"),
-  Edit("uop/ops.py", "dtype_from_uop", "MatchValue REWRITE_ERROR", "append", " | Ops.SCAN"),
-  Edit("uop/ops.py", "UOp._shape", "MatchValue SOURCE", "append", " | Ops.SCAN"),
-  Edit("uop/ops.py", "UOp._shape", "Compare in_tuple TUPLE", "append", " or in_tuple.op in GroupOp.Scan"),
-  Edit("uop/ops.py", "UOp.gettuple", "Compare in_tuple TUPLE", "append", " or self.op in GroupOp.Scan"),
-  Edit("uop/spec.py", "spec_tensor", "Tuple valid_gettuple FUNCTION", "after", """
-    (UPat(Ops.GETTUPLE, src=(UPat(GroupOp.Scan, name="t"),), name="g"), valid_gettuple),
-    (UPat(Ops.SCAN, dtypes.void, name="x"), lambda x: all(s.dtype == y.dtype for s,y in zip(x.src, x.arg.body.results))),"""),
-  Edit("uop/render.py", "pyrender", "If NotImplementedError FUNCTION", "after",
-       """if u.op in GroupOp.Scan: raise NotImplementedError("a scan's body can't be pyrendered")"""),
-  Edit("mixin/gradient.py", "", "ImportFrom renumber_invalid_outputs", "after", "from tinygrad.mixin.scan_gradient import pointwise_gradient"),
-  Edit("mixin/gradient.py", "pm_gradient", "Tuple UNSHARD", "after", '(UPat(Ops.SCAN, name="scan"), pointwise_gradient),'),
-  Edit("mixin/gradient.py", "compute_gradient", "BoolOp k FUNCTION TUPLE", "append", " or k.op in GroupOp.Scan"),
-  Edit("mixin/gradient.py", "compute_gradient", "Call len k src", "append", " if k.op is Ops.FUNCTION else len(k.src)"),
-  Edit("mixin/gradient.py", "", "alias broadcast_axes", "append", ", GroupOp"),
-  Edit("schedule/rangeify.py", "", "ImportFrom multi_pm", "after", "from tinygrad.schedule.scan import lower_scans"),
-  Edit("schedule/rangeify.py", "get_kernel_graph", "Assign earliest_rewrites", "after", """
-    if (lowered:=lower_scans(tsink, DEVICE_MAX_BUFS)) is not tsink:
-      tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered scans")"""),
-  Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
-       "aligned: bool = True          # vector loads and stores may take the arguments to be aligned, which a view need not be"),
-  Edit("codegen/late/coalesce.py", "memory_coalescing", "Call DMC", "append", " or (sink.arg is not None and not sink.arg.aligned)"),
-)
+# the scans' kernels set this, with or without the threads. it is applied once
+INDEPENDENT = Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
+                   "independent: bool = False     # launches may overlap: none reads what another writes, or writes another value there")
 
 THREADS = (
-  Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
-       "independent: bool = False     # launches may overlap: none reads what another writes, or writes another value there"),
+  INDEPENDENT,
   Edit("codegen/__init__.py", "", "ImportFrom pm_add_gpudims", "after", "from tinygrad.codegen.independence import mark_independent"),
   Edit("codegen/__init__.py", "full_rewrite_to_sink", "Assign postopt symbolic", "after",
        "if ren.has_threads and ast.arg is not None: sink = mark_independent(sink, promised=ast.arg.independent)"),
@@ -248,110 +219,6 @@ ESTIMATES = (
   Edit("codegen/__init__.py", "do_estimates", "Call from_uops", "append", ".simplify()"),
 )
 
-MAXIMA = (
-  Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.scan_maxima import own_maximum"),
-  Edit("mixin/gradient.py", "reduce_gradient", "If MAX", "before", "if op == Ops.MAX: ret = own_maximum(ret)"),
-)
-
-BROADCAST = (
-  Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src, self.arg)"),
-  Edit("schedule/multi.py", "", "ImportFrom handle_allreduce", "after", "from tinygrad.schedule.multi_scan import scan_multi"),
-  Edit("schedule/multi.py", "multi_pm", "Tuple stack_multi", "after", '(UPat(GroupOp.Scan, name="root"), scan_multi),'),
-)
-
-SHARDED = (
-  Edit("uop/symbolic.py", "fold_where_closure", "If bool_slice", "before", """
-    # contiguous_view simplifies tensors too, where a constant is expanded. replacing one by its opposite may never end
-    if cond.base.op is Ops.CONST: return None"""),
-)
-
-SEQUENTIAL = (
-  Edit("mixin/op.py", "", "ImportFrom ScanMixin", "after", "from tinygrad.mixin.recurrence import RecurrenceMixin"),
-  Edit("mixin/op.py", "OpMixin", "Name ScanMixin", "append", ", RecurrenceMixin"),
-  Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.recurrence_gradient import recurrence_gradient"),
-  Edit("mixin/gradient.py", "pm_gradient", "Tuple pointwise_gradient", "before", '(UPat(Ops.SCAN, name="node"), recurrence_gradient),'),
-)
-
-BATCH_AXES = (
-  Edit("schedule/multi.py", "", "ImportFrom scan_multi", "after", "from tinygrad.schedule.multi_recurrence import recurrence_multi"),
-  Edit("schedule/multi.py", "multi_pm", "Tuple scan_multi", "before", '(UPat(Ops.SCAN, name="node"), recurrence_multi),'),
-)
-
-STEP_SIMD = (
-  Edit("uop/ops.py", "AxisType", "Assign SIMD", "after",
-       "SCALAR = auto()  # a LOOP that a compiler should not vectorize: it would use gathers, which are slower"),
-  Edit("uop/ops.py", "", "Assign axis_letters SIMD", "after",
-       'axis_letters[AxisType.SCALAR], axis_colors[AxisType.SCALAR], axis_to_pos[AxisType.SCALAR] = "C", "WHITE", -1'),
-  Edit("renderer/cstyle.py", "", "alias axis_letters", "append", ", AxisType"),
-  Edit("renderer/cstyle.py", "ClangRenderer.string_rewrite", "Tuple render_simd_loop", "after", """
-    (UPat(Ops.RANGE, name="x"), lambda ctx,x:
-     "#pragma clang loop vectorize(disable)\\n" + base_rewrite.rewrite(x, ctx) if x.arg[-1] is AxisType.SCALAR else None),"""),
-)
-
-SLICES = (
-  Edit("uop/__init__.py", "Ops.SCAN", "", "after", "SCAN_GRAD = auto()"),
-  Edit("uop/__init__.py", "GroupOp.Scan", "Attribute SCAN", "append", ", Ops.SCAN_GRAD"),
-  Edit("uop/ops.py", "dtype_from_uop", "MatchValue SCAN", "append", " | Ops.SCAN_GRAD"),
-  Edit("uop/ops.py", "UOp._shape", "MatchValue SCAN", "append", " | Ops.SCAN_GRAD"),
-  Edit("uop/spec.py", "spec_tensor", "Tuple SCAN results", "after",
-       '(UPat(Ops.SCAN_GRAD, dtypes.void, name="x"), lambda x: len(x.arg.seeded) < len(x.src)),'),
-  Edit("mixin/gradient.py", "", "ImportFrom pointwise_gradient", "after", "from tinygrad.mixin.scan_slices import slice_gradient"),
-  Edit("mixin/gradient.py", "pm_gradient", "Tuple pointwise_gradient", "before", '(UPat(GroupOp.Scan, name="node"), slice_gradient),'),
-  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.schedule.scan.batch import pm_expand_slices"),
-  Edit("schedule/rangeify.py", "earliest_rewrites", "Name mop_cleanup", "append", "+pm_expand_slices"),
-)
-
-SIMD = (
-  Edit("uop/ops.py", "AxisType", "Assign UNROLL", "after", "SIMD = auto()  # an innermost LOOP whose iterations may run side by side"),
-  Edit("uop/ops.py", "axis_to_pos", "", "after",
-       'axis_letters[AxisType.SIMD], axis_colors[AxisType.SIMD], axis_to_pos[AxisType.SIMD] = "S", "WHITE", -1'),
-  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after",
-       "from tinygrad.renderer.simd import render_simd_loop, simd_alignment, simd_prelude, with_simd_loops"),
-  Edit("renderer/cstyle.py", "ClangRenderer", "Assign extra_matcher", "after", """
-
-    string_rewrite = PatternMatcher([
-      (UPat(Ops.LINEAR, name="x"), lambda ctx,x: render_simd_loop(ctx, x)),
-      (UPat(Ops.BUFFER, name="x"), lambda ctx,x: simd_alignment(x) + ctx.render_buffer(x)),
-    ]) + base_rewrite
-
-    def render(self, uops:list[UOp]) -> str: return super().render(with_simd_loops(uops))"""),
-  Edit("renderer/cstyle.py", "ClangRenderer.render_kernel", "Call join", "append", " + simd_prelude(self, uops)"),
-)
-
-READOUT = (
-  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.uop.scan import scans_read"),
-  Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
-    # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
-    if scans_read(x): return None"""),
-)
-
-STEP_VIEWS = (
-  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan_views import store_steps_alone"),
-  Edit("tensor.py", "Tensor.linear_with_vars", "Assign transform_to_call", "before", "store_steps_alone((self,)+lst, all_tensors)"),
-)
-
-REPLAY = (
-  # two nested loops can look the same to CPU:X86 once the outer counter is spilled, so their labels need a stack
-  Edit("codegen/late/regalloc.py", "LinearScanRegallocContext.__init__", "AnnAssign loop_label", "replace",
-       "self.loop_label: dict[UOp, list[str]] = {}"),
-  Edit("renderer/isa/x86.py", "lower_range", "Assign ctx loop_label acc", "replace", "ctx.loop_label.setdefault(acc, []).append(loop_label)"),
-  Edit("renderer/isa/x86.py", "lower_end", "Assign end_label", "before", "loop_label = ctx.loop_label[x.src[1]].pop()"),
-  Edit("renderer/isa/x86.py", "lower_end", "JoinedStr LOOP_OUT_", "swap", 'f".LOOP_OUT_{loop_label}"'),
-  Edit("renderer/isa/x86.py", "lower_end", "JoinedStr ctx", "swap", 'f".LOOP_{loop_label}"'),
-)
-
-CUMULATIVE = (
-  Edit("mixin/op.py", "OpMixin.cumsum", "", "body", "return self.cast(self.sum().dtype).associative_scan(lambda a, b: a + b, axis)"),
-  Edit("mixin/op.py", "OpMixin.cumprod", "", "body", "return self.associative_scan(lambda a, b: a * b, axis)"),
-  Edit("nn/onnx.py", "get_onnx_ops.CumSum", "", "body", """
-    start = 0 if exclusive else None
-    return X.cast(X.sum().dtype).associative_scan(Tensor.add, _resolve_const(axis), bool(reverse), initial=start, exclusive=bool(exclusive))"""),
-  Edit("mixin/op.py", "", "ImportFrom ScanMixin", "after", "from tinygrad.mixin.cumulative import cummax, logcumsumexp"),
-  Edit("mixin/op.py", "OpMixin._split_cumalu", "", "replace", ""),
-  Edit("mixin/op.py", "OpMixin.cummax", "", "body", "return cummax(self, axis)"),
-  Edit("mixin/op.py", "OpMixin.logcumsumexp", "", "body", "return logcumsumexp(self, axis)"),
-)
-
 PRUNE = (
   Edit("engine/jit.py", "prune_linear", "", "before", """
     def _written_bufs(call:UOp) -> set[UOp]:
@@ -384,6 +251,172 @@ LOOKUPS = (
     (UPat(Ops.OR, name="cond").where(0, UPat.var("expr")).reduce(UPat.var("r"), arg=Ops.ADD, name="red"), collapse_masked_load),"""),
 )
 
+CONSTANT_CONDITION = (
+  Edit("uop/symbolic.py", "fold_where_closure", "If bool_slice", "before", """
+    # contiguous_view simplifies tensors too, where a constant is expanded. replacing one by its opposite may never end
+    if cond.base.op is Ops.CONST: return None"""),
+)
+
+LOOP_LABELS = (
+  # two nested loops can look the same to CPU:X86 once the outer counter is spilled, so their labels need a stack
+  Edit("codegen/late/regalloc.py", "LinearScanRegallocContext.__init__", "AnnAssign loop_label", "replace",
+       "self.loop_label: dict[UOp, list[str]] = {}"),
+  Edit("renderer/isa/x86.py", "lower_range", "Assign ctx loop_label acc", "replace", "ctx.loop_label.setdefault(acc, []).append(loop_label)"),
+  Edit("renderer/isa/x86.py", "lower_end", "Assign end_label", "before", "loop_label = ctx.loop_label[x.src[1]].pop()"),
+  Edit("renderer/isa/x86.py", "lower_end", "JoinedStr LOOP_OUT_", "swap", 'f".LOOP_OUT_{loop_label}"'),
+  Edit("renderer/isa/x86.py", "lower_end", "JoinedStr ctx", "swap", 'f".LOOP_{loop_label}"'),
+)
+
+LOOP_BOUNDS = (
+  Edit("uop/ops.py", "consumer_map_from_toposort", "", "before", """
+    def closed_ranges(srcs:Iterable[UOp]) -> dict[UOp, None]:
+      \"""The loops that an END or a REDUCE closes. The bound of one may depend on an outer loop, which stays open.\"""
+      sink = UOp.sink(*srcs)
+      named = {s for u in sink.toposort(lambda u: u.op is not Ops.RANGE) for s in u.src}
+      return {r: None for r in sink.ranges if r in named}
+
+    """),
+  Edit("codegen/simplify.py", "", "alias range_start", "append", ", closed_ranges"),
+  Edit("codegen/simplify.py", "flatten_range", "Attribute sink ranges", "swap", "closed_ranges(x for x in rngs if x not in backedge)"),
+  Edit("codegen/late/linearizer.py", "", "alias multirange_str", "append", ", closed_ranges"),
+  Edit("codegen/late/linearizer.py", "do_split_ends", "Attribute sink ranges", "swap", "closed_ranges(x for x in e.src[1:] if x not in backedge)"),
+  # a loop of at most one pass has to count too, or what is outside it could be placed inside
+  Edit("codegen/late/linearizer.py", "linearize", "BinOp int vmax 1", "swap", "max(int(r.vmax)+1, 2)"),
+  Edit("renderer/__init__.py", "Estimates.from_uops", "If dtype void", "before", """
+    if u.src[0].ranges:  # the bound depends on an outer loop
+      mults *= int(u.vmax) + 1
+      continue"""),
+)
+
+LONG_CHAINS = (
+  Edit("uop/ops.py", "UOp.op_in_backward_slice_with_self", "", "after", """
+
+    @recursive_property
+    def _slot_bits(self) -> int:
+      # slots that are 2048 apart share a bit, which keeps this within 256 bytes
+      own = 1 << (self.arg.slot % 2048) if self.op in (Ops.PARAM, Ops.BUFFER) and isinstance(self.arg, ParamArg) else 0
+      return functools.reduce(operator.or_, [s._slot_bits for s in self.src], own)
+
+    def is_made_of(self, x:UOp) -> bool:
+      \"""The bits rule out most buffers without a walk over the graph.\"""
+      return x._slot_bits & ~self._slot_bits == 0 and x in self.toposort(enter_calls=False)"""),
+  Edit("schedule/rangeify.py", "fix_store_hazard", "Compare toposort", "swap", "not src.is_made_of(base:=target.base)"),
+  Edit("schedule/indexing.py", "realize_store_after_src", "Compare toposort", "swap", "src.is_made_of(dest.base)"),
+  Edit("schedule/rangeify.py", "split_reduceop", "Attribute x index", "swap", "views.index"),
+  Edit("schedule/rangeify.py", "split_reduceop", "Assign indexed enumerate", "before",
+       "views = x.substitute({x.base: UOp.param(0, x.dtype, x.base.shape)}, walk=True)  # the rewrite below would go on through an AFTER"),
+)
+
+# ***** layers *****
+
+TREE = (
+  Edit("mixin/op.py", "", "ImportFrom ReduceMixin", "after", "from tinygrad.mixin.scan import ScanMixin"),
+  Edit("mixin/op.py", "OpMixin", "Name ReduceMixin", "append", ", ScanMixin"),
+  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.uop.scan_tree import refuse_placeholder"),
+  Edit("tensor.py", "add_tags", "Tuple disk_copy_is_buffer", "before", '(UPat(Ops.PARAM, name="param"), refuse_placeholder),'),
+)
+
+VECTORS = (
+  Edit("uop/ops.py", "AxisType", "Assign UNROLL", "after", """
+    SIMD = auto()  # an innermost LOOP whose iterations may run side by side
+    SCALAR = auto()  # a LOOP that a compiler should not vectorize: it would use gathers, which are slower"""),
+  Edit("uop/ops.py", "axis_to_pos", "", "after", """
+    axis_letters[AxisType.SIMD], axis_colors[AxisType.SIMD], axis_to_pos[AxisType.SIMD] = "S", "WHITE", -1
+    axis_letters[AxisType.SCALAR], axis_colors[AxisType.SCALAR], axis_to_pos[AxisType.SCALAR] = "C", "WHITE", -1"""),
+  Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", """
+    from tinygrad.renderer.simd import with_simd_loops
+    from tinygrad.renderer.simd.clang import render_counter, render_simd_loop, simd_alignment, simd_prelude"""),
+  Edit("renderer/cstyle.py", "ClangRenderer", "Assign extra_matcher", "after", """
+
+    string_rewrite = PatternMatcher([
+      (UPat(Ops.LINEAR, name="x"), lambda ctx,x: render_simd_loop(ctx, x)),
+      (UPat(Ops.RANGE, name="x"), lambda ctx,x: render_counter(ctx, x)),
+      (UPat(Ops.BUFFER, name="x"), lambda ctx,x: simd_alignment(x) + ctx.render_buffer(x)),
+    ]) + base_rewrite
+
+    def render(self, uops:list[UOp]) -> str: return super().render(with_simd_loops(uops))"""),
+  Edit("renderer/cstyle.py", "ClangRenderer.render_kernel", "Call join", "append", " + simd_prelude(self, uops)"),
+  Edit("renderer/llvmir.py", "", "ImportFrom HIPRenderer", "after", "from tinygrad.renderer.simd import with_simd_loops"),
+  Edit("renderer/llvmir.py", "LLVMRenderer", "", "before", """
+    def _simd_loop(ctx, x:UOp) -> str:
+      from tinygrad.renderer.simd.llvm import render_simd_loop
+      return render_simd_loop(ctx, x)
+
+    """),
+  Edit("renderer/llvmir.py", "CPULLVMRenderer.string_rewrite", "Tuple vector SHRINK LOAD lambda", "after",
+       '(UPat(Ops.LINEAR, name="x"), _simd_loop),'),
+  Edit("renderer/llvmir.py", "CPULLVMRenderer.render", "Call _render_kernel", "swap", "self._render_kernel(with_simd_loops(uops))"),
+)
+
+SCAN = (
+  # the op goes last, so that pickled graphs keep their numbering
+  Edit("uop/__init__.py", "Ops.PYLITERAL", "", "after", """
+
+    # ** 8 -- scans along an axis, read with GETTUPLE and lowered by the scheduler **
+    SCAN = auto()
+    SCAN_GRAD = auto()"""),
+  Edit("uop/__init__.py", "GroupOp.Movement", "", "after", "Scan = {Ops.SCAN, Ops.SCAN_GRAD}"),
+  Edit("uop/ops.py", "dtype_from_uop", "MatchValue REWRITE_ERROR", "append", " | Ops.SCAN | Ops.SCAN_GRAD"),
+  Edit("uop/ops.py", "UOp._shape", "MatchValue SOURCE", "append", " | Ops.SCAN | Ops.SCAN_GRAD"),
+  Edit("uop/ops.py", "UOp.gettuple", "", "after", """
+    @functools.cached_property
+    def results_like(self) -> Sequence[UOp]:
+      \"""For each result of a scan, something of its shape and dtype.\"""
+      return self.arg.results_like(self.src)"""),
+  Edit("uop/ops.py", "dtype_from_uop", "Assign in_tuple", "before", "if src[0].op in GroupOp.Scan: return src[0].results_like[arg].dtype"),
+  Edit("uop/ops.py", "UOp._shape", "Assign in_tuple FUNCTION", "before",
+       "if self.src[0].op in GroupOp.Scan: return self.src[0].results_like[self.arg]._shape"),
+  Edit("uop/ops.py", "UOp.gettuple", "Compare in_tuple TUPLE", "append", " or self.op in GroupOp.Scan"),
+  Edit("uop/spec.py", "spec_tensor", "Tuple valid_gettuple FUNCTION", "after", """
+    (UPat(Ops.GETTUPLE, src=(UPat(GroupOp.Scan, name="t"),), name="g"), lambda g,t: 0 <= g.arg < len(t.results_like)),
+    (UPat(Ops.SCAN_GRAD, dtypes.void, name="x"), lambda x: len(x.arg.seeded) < len(x.src)),
+    (UPat(Ops.SCAN, dtypes.void, name="x"), lambda x: all(s.dtype == y.dtype for s,y in zip(x.src, x.arg.body.results))),"""),
+  Edit("uop/render.py", "pyrender", "If NotImplementedError FUNCTION", "after",
+       """if u.op in GroupOp.Scan: raise NotImplementedError("a scan's body can't be pyrendered")"""),
+  Edit("mixin/gradient.py", "", "ImportFrom renumber_invalid_outputs", "after",
+       "from tinygrad.mixin.scan.gradient import deferred_gradient, own_maximum, scan_gradient"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple UNSHARD", "after", """
+    (UPat(Ops.SCAN, name="scan"), scan_gradient),
+    (UPat(Ops.SCAN_GRAD, name="node"), deferred_gradient),"""),
+  Edit("mixin/gradient.py", "compute_gradient", "BoolOp k FUNCTION TUPLE", "append", " or k.op in GroupOp.Scan"),
+  Edit("mixin/gradient.py", "compute_gradient", "Call len k src", "append", " if k.op is Ops.FUNCTION else len(k.results_like)"),
+  Edit("mixin/gradient.py", "", "alias broadcast_axes", "append", ", GroupOp"),
+  Edit("schedule/rangeify.py", "", "ImportFrom multi_pm", "after", """
+    from tinygrad.schedule.fuse import with_kernels
+    from tinygrad.schedule.scan import lower_scans, prepare_scans"""),
+  Edit("schedule/rangeify.py", "get_kernel_graph", "Assign earliest_rewrites", "after", """
+    if (lowered:=with_kernels(tsink, GroupOp.Scan, prepare_scans, lower_scans)) is not tsink:
+      tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered scans")"""),
+  Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
+       "aligned: bool = True          # vector loads and stores may take the arguments to be aligned, which a view need not be"),
+  Edit("codegen/late/coalesce.py", "memory_coalescing", "Call DMC", "append", " or (sink.arg is not None and not sink.arg.aligned)"),
+  Edit("mixin/op.py", "OpMixin.cumsum", "", "before", """
+    @staticmethod
+    def _scan(*args):
+      from tinygrad.mixin.scan.trace import pointwise_scan, traced_scan
+      return traced_scan(*args, forms=[pointwise_scan])
+
+    """),
+  Edit("mixin/gradient.py", "reduce_gradient", "If MAX", "before", "if op == Ops.MAX: ret = own_maximum(ret)"),
+  Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", "if in_tuple.op is Ops.SCAN: return in_tuple.arg.shard_axis(in_tuple.src, self.arg)"),
+  Edit("schedule/multi.py", "", "ImportFrom handle_allreduce", "after", "from tinygrad.schedule.scan import scan_multi"),
+  Edit("schedule/multi.py", "multi_pm", "Tuple stack_multi", "after", '(UPat(Ops.SCAN, name="root"), scan_multi),'),
+  Edit("tensor.py", "", "ImportFrom RandMixin", "after", "from tinygrad.mixin.scan.views import store_steps_alone"),
+  Edit("tensor.py", "Tensor.linear_with_vars", "Assign transform_to_call", "before", "store_steps_alone((self,)+lst, all_tensors)"),
+)
+
+CUMULATIVE = (
+  Edit("mixin/op.py", "OpMixin.cumsum", "", "body", "return self.cast(self.sum().dtype).associative_scan(lambda a, b: a + b, axis)"),
+  Edit("mixin/op.py", "OpMixin.cumprod", "", "body", "return self.associative_scan(lambda a, b: a * b, axis)"),
+  Edit("nn/onnx.py", "get_onnx_ops.CumSum", "", "body", """
+    start = 0 if exclusive else None
+    return X.cast(X.sum().dtype).associative_scan(Tensor.add, _resolve_const(axis), bool(reverse), initial=start, exclusive=bool(exclusive))"""),
+  Edit("mixin/op.py", "", "ImportFrom ScanMixin", "after", "from tinygrad.mixin.scan.cumulative import cummax, logcumsumexp"),
+  Edit("mixin/op.py", "OpMixin._split_cumalu", "", "replace", ""),
+  Edit("mixin/op.py", "OpMixin.cummax", "", "body", "return cummax(self, axis)"),
+  Edit("mixin/op.py", "OpMixin.logcumsumexp", "", "body", "return logcumsumexp(self, axis)"),
+)
+
 INDEX_OPS = (
   Edit("uop/__init__.py", "Ops.SCAN_GRAD", "", "after", """
 
@@ -401,11 +434,11 @@ INDEX_OPS = (
   Edit("uop/render.py", "pyrender", "If NotImplementedError Scan", "after",
        """if u.op in GroupOp.Index: raise NotImplementedError("an IndexInfo can't be pyrendered")"""),
   Edit("mixin/gradient.py", "", "ImportFrom renumber_invalid_outputs", "after",
-       "from tinygrad.mixin.index_gradient import gather_gradient, scatter_gradient"),
-  Edit("mixin/gradient.py", "pm_gradient", "Tuple pointwise_gradient", "after", """
+       "from tinygrad.mixin.index.gradient import gather_gradient, scatter_gradient"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple deferred_gradient", "after", """
     (UPat(Ops.GATHER, name="node"), gather_gradient),
     (UPat(Ops.SCATTER, name="node"), scatter_gradient),"""),
-  Edit("schedule/multi.py", "", "ImportFrom scan_multi", "after", "from tinygrad.schedule.multi_index import index_op_multi"),
+  Edit("schedule/multi.py", "", "ImportFrom scan_multi", "after", "from tinygrad.schedule.index.multi import index_op_multi"),
   Edit("schedule/multi.py", "multi_pm", "Tuple scan_multi", "after", '(UPat(GroupOp.Index, name="node"), index_op_multi),'),
   Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", """
     from tinygrad.schedule.index import lower_index_ops
@@ -414,7 +447,7 @@ INDEX_OPS = (
     # a lookup becomes one load, and 256 if it is split
     if is_large_lookup(reduce): return None"""),
   Edit("schedule/rangeify.py", "get_kernel_graph", "If lower_scans", "before", """
-    if (lowered:=lower_index_ops(tsink, DEVICE_MAX_BUFS)) is not tsink:
+    if (lowered:=with_kernels(tsink, GroupOp.Index, lower_index_ops)) is not tsink:
       tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered index ops")"""),
 )
 
@@ -453,21 +486,57 @@ SORT = (
   Edit("uop/spec.py", "spec_tensor", "Tuple SCATTER sints", "after", "(UPat(Ops.ARGSORT, src=(UPat(dtype=dtypes.uints),)), lambda: True),"),
   Edit("mixin/gradient.py", "pm_gradient", "Tuple scatter_gradient", "after", "(UPat(Ops.ARGSORT), lambda: (None,)),"),
   Edit("mixin/op.py", "OpMixin.sort", "", "body", """
-    from tinygrad.mixin.sort import sort
+    from tinygrad.mixin.index.sort import sort
     return sort(self, self._resolve_dim(dim), descending)"""),
 )
 
 COMPACT = (
   Edit("mixin/op.py", "OpMixin.masked_select", "Assign mask_cumsum mask cumsum", "before", """
-    from tinygrad.mixin.compact import compact, should_compact
+    from tinygrad.mixin.index import compact, should_compact
     if should_compact(x, mask, size): return compact(x, mask, size, fill_value)"""),
   Edit("mixin/op.py", "OpMixin.masked_select", "If counts size None", "replace", "if size is None: size = int(mask.sum().item())"),
 )
 
+LOOP = (
+  Edit("uop/__init__.py", "Ops.ARGSORT", "", "after", """
+
+    # ** 10 -- steps that are taken in order, read with GETTUPLE and lowered by the scheduler **
+    LOOP = auto()"""),
+  Edit("uop/__init__.py", "GroupOp.Scan", "Set", "argument", ", Ops.LOOP"),
+  Edit("uop/ops.py", "dtype_from_uop", "MatchValue SCAN_GRAD", "append", " | Ops.LOOP"),
+  Edit("uop/ops.py", "UOp._shape", "MatchValue SCAN_GRAD", "append", " | Ops.LOOP"),
+  Edit("uop/ops.py", "UOp.axis", "Assign in_tuple", "after", """
+    if in_tuple.op is Ops.LOOP:
+      from tinygrad.uop.lanes import shard_axis
+      return shard_axis(in_tuple, self.arg)"""),
+  Edit("uop/spec.py", "spec_tensor", "Tuple SCAN_GRAD seeded", "after",
+       '(UPat(Ops.LOOP, dtypes.void, name="x"), lambda x: len(x.src) == len(x.arg.step.carry + x.arg.step.inputs + x.arg.step.constants) + 1),'),
+  Edit("mixin/op.py", "", "ImportFrom ScanMixin", "after", "from tinygrad.mixin.loop import LoopMixin"),
+  Edit("mixin/op.py", "OpMixin", "Name ScanMixin", "append", ", LoopMixin"),
+  Edit("mixin/op.py", "OpMixin._scan", "ImportFrom", "after", "from tinygrad.mixin.scan.slices import slice_scan"),
+  Edit("mixin/op.py", "OpMixin._scan", "List", "argument", ", slice_scan"),
+  Edit("mixin/gradient.py", "", "ImportFrom scan_gradient", "after", "from tinygrad.mixin.loop.gradient import loop_gradient"),
+  Edit("mixin/gradient.py", "pm_gradient", "Tuple deferred_gradient", "after", '(UPat(Ops.LOOP, name="node"), loop_gradient),'),
+  Edit("schedule/multi.py", "", "ImportFrom scan_multi", "after", "from tinygrad.schedule.loop.multi import loop_multi"),
+  Edit("schedule/multi.py", "multi_pm", "Tuple scan_multi", "after", '(UPat(Ops.LOOP, name="node"), loop_multi),'),
+  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", """
+    from tinygrad.schedule.readout import fuse_readouts
+    from tinygrad.schedule.loop import lower_loops
+    from tinygrad.schedule.loop.prepare import prepare_loops
+    from tinygrad.schedule.loop.slices import pm_expand_slices
+    from tinygrad.uop.scan import scans_read"""),
+  Edit("schedule/rangeify.py", "earliest_rewrites", "Name mop_cleanup", "append", "+pm_expand_slices"),
+  Edit("schedule/rangeify.py", "get_kernel_graph", "Name prepare_scans", "append", ", prepare_loops, fuse_readouts, lower_loops"),
+  Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
+    # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
+    if scans_read(x): return None"""),
+)
+
 # by patch, in the order of the stack
 EDITS = {
-  "tree": TREE,
-  "loop": LOOP,
+  "variable-order": VARIABLE_ORDER,
+  "unaligned": UNALIGNED,
+  "variable-gate": VARIABLE_GATE,
   "threads": THREADS,
   "sharded-copy": SHARDED_COPY,
   "assigned-view": ASSIGNED_VIEW,
@@ -491,21 +560,14 @@ EDITS = {
   "loop-idioms": LOOP_IDIOMS,
   "integer-gradient": INTEGER_GRADIENT,
   "estimates": ESTIMATES,
-  "broadcast": BROADCAST,
-  "sharded": SHARDED,
-  "simd": SIMD,
-  "readout": READOUT,
-  "maxima": MAXIMA,
-  "step-views": STEP_VIEWS,
-  "replay": REPLAY,
-  "sequential": SEQUENTIAL,
-  "batch-axes": BATCH_AXES,
-  "step-simd": STEP_SIMD,
-  "slices": SLICES,
-  "cumulative": CUMULATIVE,
   "prune": PRUNE,
   "lookups": LOOKUPS,
-  "index": (*INDEX_OPS, *INDEX_CALLERS),
-  "sort": SORT,
-  "compact": COMPACT,
+  "constant-condition": CONSTANT_CONDITION,
+  "loop-labels": LOOP_LABELS,
+  "loop-bounds": LOOP_BOUNDS,
+  "long-chains": LONG_CHAINS,
+  "tree": TREE,
+  "pointwise": (INDEPENDENT, *VECTORS, *SCAN, *CUMULATIVE),
+  "index": (*INDEX_OPS, *INDEX_CALLERS, *SORT, *COMPACT),
+  "loops": LOOP,
 }

@@ -5,9 +5,31 @@ With --onto, commits it patch by patch. With --count, prints each patch's size a
 import argparse, difflib, functools, io, pathlib, subprocess, sys, token, tokenize
 from typing import Iterator, NamedTuple
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parent.parent))
-from extra._stack import PARTS, SPARE_LINES, STACK, Patch
-from extra._stages import Files, stage
-from extra.vendor import _VendorError, _read_tree, _stock
+from extra._edits import EDITS
+from extra._stack import PARTS, SPARE_LINES, STACK, UNTIL, Patch
+from extra.vendor import _ROOT, _VendorError, _edited, _read_tree, _stock
+
+Files = dict[str, bytes]
+
+def _matching(*patterns:str) -> list[str]: return [path.relative_to(_ROOT).as_posix() for pattern in patterns for path in sorted(_ROOT.glob(pattern))]
+
+def _in_backend(name:str) -> str:
+  """Upstream's folder is flat, so the subject goes into the name."""
+  subject, test = pathlib.PurePosixPath(name).parts[-2:]
+  return "test/backend/" + {"test": "test_associative_scan.py", "fixes": test}.get(subject, test.replace("test_", f"test_{subject}_", 1))
+
+def _added(patch:Patch, upstream_layout:bool) -> dict[str, str]:
+  """Where each of the patch's files goes, and where it is here."""
+  files = {name: name for name in _matching(*[f"tinygrad/{name}" for name in patch.files], *patch.tests)}
+  return files | {_in_backend(name) if upstream_layout else name: name for name in _matching(*patch.value_tests)}
+
+def stage(base:Files, patches:list[Patch], upstream_layout:bool) -> Files:
+  """The tree after `patches`."""
+  edits = [edit for patch in patches for edit in EDITS[patch.name]]
+  edits += [edit for patch in patches for edit in patch.upstream_tests if edit.path in base]
+  ours = {to: (_ROOT / name).read_bytes() for patch in patches for to, name in _added(patch, upstream_layout).items()}
+  if taken := sorted(set(ours) & set(base)): raise _VendorError(f"{taken[0]} is there already. Has the stack been applied before?")
+  return _edited(base, edits) | ours
 
 def _changes(old:Files, new:Files) -> dict[str, tuple[str, str]]:
   """The old and new text of each file that changes. A new file's old text is empty."""
@@ -49,8 +71,8 @@ def _print_sizes(patches:list[Patch]) -> None:
   over = []
   print("lines  total  patch")
   for patch, _, lines, total in _steps(_stock(), patches):
-    print(f"{lines:+5d}  {total:5d}  {patch.name}" + (f", within a total of {patch.budget}" if patch.budget else ""))
-    if patch.budget and total > patch.budget: over.append(patch.name)
+    print(f"{lines:+5d}  {total:5d}  {patch.name}" + (f", of at most {patch.budget}" if patch.budget else ""))
+    if patch.budget and lines > patch.budget: over.append(patch.name)
   if over: raise _VendorError(f"over the line budget: {', '.join(over)}")
 
 # ***** commits *****
@@ -88,11 +110,11 @@ def _main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   which, action = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
   which.add_argument("--part", choices=list(PARTS), help="only a change that stands alone (default: all)")
-  which.add_argument("--until", choices=(names := [patch.name for patch in STACK]), help="only the stack up to this patch")
+  which.add_argument("--until", choices=list(UNTIL), help="only the stack up to this patch")
   action.add_argument("--onto", type=pathlib.Path, metavar="DIR", help="a clean git checkout of tinygrad")
-  action.add_argument("--count", action="store_true", help="fails if one of the first patches is over its budget")
+  action.add_argument("--count", action="store_true", help="fails if a patch is over its budget")
   args = parser.parse_args()
-  patches = PARTS[args.part] if args.part else STACK[:names.index(args.until) + 1] if args.until else STACK
+  patches = PARTS[args.part] if args.part else UNTIL[args.until] if args.until else STACK
   if args.onto: _commit_onto(args.onto, patches)
   elif args.count: _print_sizes(patches)
   else: _print_diff(patches)

@@ -84,7 +84,7 @@ def _all_edits() -> list[Any]:
 
 def _edited(base:dict[str, bytes], edits:Iterable[Any]) -> dict[str, bytes]:
   files = dict(base)
-  for edit in edits:
+  for edit in dict.fromkeys(edits):
     if edit.path not in files: raise _VendorError(f"{edit.path} is not in the release. Update its edits in extra/_edits.py")
     files[edit.path] = _apply(files[edit.path].decode(), edit).encode()
   return files

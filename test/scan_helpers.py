@@ -109,7 +109,7 @@ def rotations(*shape): return np.linalg.qr(uniform(*shape, shape[-1]))[0]
 # ***** looking at schedules *****
 
 def kernels(*outs): return [c for c in Tensor.linear_with_vars(*outs)[0].src if c.src[0].op is Ops.SINK]
-def loops(*outs): return [c for c in kernels(*outs) if c.src[0].arg.name.startswith("scan")]
+def scan_kernels(*outs): return [c for c in kernels(*outs) if c.src[0].arg.name.startswith("scan")]
 def programs(*outs): return [c for c in compile_linear(Tensor.linear_with_vars(*outs)[0]).src if c.src[0].op is Ops.PROGRAM]
 def op_count(*outs): return sum(estimate_uop(c).ops for c in programs(*outs))
 

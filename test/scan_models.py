@@ -50,7 +50,7 @@ def resumed(reverse):
   return program
 
 # lengths around a stretch and a chunk, and sizes that leave a remainder in a register and in a tile
-SIZES = [(3, 3, 5), (16, 9, 4), (17, 70, 67), (48, 5, 300), (131, 33, 18)]
+SIZES = [(3, 3, 5), (16, 9, 4), (17, 70, 67), (48, 5, 300), (131, 33, 18), (259, 5, 9)]
 
 def large_attention(n):
   """Returns the inputs, the result, and the bytes of all states."""

@@ -1,9 +1,9 @@
 """Times the scan beside stock tinygrad, a sequential loop, torch, JAX and the memory limit. Prints Markdown tables."""
-import argparse, importlib.metadata, math, os, pathlib, platform, shutil, subprocess, sys, time
+import argparse, contextlib, importlib.metadata, io, math, os, pathlib, platform, re, shutil, subprocess, sys, time
 from typing import Any, Iterable
 from extra.benchmark._cases import CUMULATIVE, Case
 from extra.benchmark._race import PEERS, Result, race
-from extra.vendor import _VendorError, _check_import
+from extra.vendor import _ROOT, _VendorError, _check_import
 
 _CORE = [Case("cumsum", (2**22,)), Case("cumsum", (1024, 4096), 1), Case("cumsum", (4096, 1024)), Case("affine", (2, 2048, 1024), 1),
          Case("affine", (1024, 4096), 1), Case("affine", (2, 2048, 1024), 1, grad=True), Case("cummax", (1024, 4096), 1),
@@ -45,7 +45,7 @@ def _ms(result:Result|None) -> str: return _round(result.steady * 1e3) if result
 def _times(ratio:float) -> str: return f"{_round(ratio)}x"
 
 def _versus_peers(title:str, cases:list[Case], args:argparse.Namespace) -> dict[Case, dict[str, Result]]:
-  names = ["ours", "one thread", "memory limit", "stock", "tinygrad loop", *PEERS]
+  names = ["ours", "Tensor.scan", "one thread", "memory limit", "stock", "tinygrad loop", *PEERS]
   races = {case: race(case, names, args.rounds) for case in cases if args.only in str(case)}
   names = [name for name in names if any(name in r for r in races.values())]
   def lead(r:dict[str, Result]) -> str: return _times(min(r[p].steady for p in PEERS if p in r) / r["ours"].steady)
@@ -111,28 +111,32 @@ def _memory(args:argparse.Namespace) -> None:
          [[case, *[_round(result.memory / 1e6) for result in r.values()], *map(_ms, r.values())]])
 
 def _chains(args:argparse.Namespace) -> None:
-  from tinygrad import Context, Tensor
-  def seconds(count:int) -> float:
-    x = Tensor.empty(8, 1000)
-    for _ in range(count): x = x.cumsum(1).sin()
-    begin = time.perf_counter()
-    with Context(SCACHE=0): x.schedule_linear()
-    return time.perf_counter() - begin
-  times = {count: min(seconds(count) for _ in range(min(3, args.rounds))) for count in (10, 16, 40, 160)}
-  _table("Scheduling a chain of scans, seconds", [*map(str, times), "From 16 to 160"],
-         [[*map(_round, times.values()), _times(times[160] / times[16])]])
+  from extra.benchmark._compiling import chain_seconds
+  times = {shape: [min(chain_seconds(shape, steps) for _ in range(min(2, args.rounds))) for steps in (20, 200)] for shape in [(4, 16), (64, 4096)]}
+  _table("Scheduling steps of x = (x.cumsum(1) - x.mean()).contiguous(), seconds", ["Shape", "20 steps", "200 steps", "Growth"],
+         ([shape, _round(short), _round(long), _times(long / short)] for shape, (short, long) in times.items()))
+
+def _compiling(args:argparse.Namespace) -> None:
+  code = "from extra.benchmark._compiling import matmul_step_seconds; print(matmul_step_seconds())"
+  seconds = float(subprocess.check_output([sys.executable, "-c", code], cwd=_ROOT, env=os.environ | {"CCACHE": "0"}))
+  _table("A first call, seconds", ["Work", "Seconds"], [["Tensor.scan of a step with 14 matmuls of 16 to 32 on a side, +grad", _round(seconds)]])
+
+def _alignment(args:argparse.Namespace) -> None:
+  races = {n: race(Case("multiply-add", (n,)), ["one thread", "stock"], args.rounds) for n in (2**14, 2**18, 2**22)}
+  _table("2*x + y on aligned buffers and one thread, ms", ["Elements", "ours, with unaligned loads", "stock"],
+         ([n, *map(_ms, r.values())] for n, r in races.items()))
 
 def _first_patch(args:argparse.Namespace) -> None:
   cases = [Case("cumprod", (2**22,)), Case("cumprod", (1024, 4096), 1), Case("affine", (2, 2048, 1024), 1), Case("matmul", (8192, 8, 8))]
-  names = ["first patch", "stock", "tinygrad loop", "associative_scan"]
+  names = ["first patch", "ours", "stock", "tinygrad loop", "associative_scan"]
   races = {case: race(case, names, args.rounds) for case in cases}
-  _table("The first patch alone: steady state in ms, and first call in seconds", ["Work", "Kernels", *names],
+  _table("Steady state in ms, and first call in seconds", ["Work", "Tree's kernels", "Tree", "All layers", "Stock", "Jitted loop", "JAX"],
          ([case, r["first patch"].kernels, *[f"{_ms(r[name])} ({_round(r[name].first)})" if name in r else "" for name in names]]
           for case, r in races.items()))
 
 def _plans(args:argparse.Namespace) -> None:
   def candidates(**choices:list[int]) -> dict[str, dict[str, Any]]: return {f"{k}={v}": {k: v} for k, values in choices.items() for v in values}
-  along = {f"no SIMD, rows={rows}": {"simd": False, "turn": 4, "rows": rows} for rows in (2, 4)} | candidates(rows=[2])
+  along = {f"no SIMD, rows={rows}": {"vectors": "NONE", "turn": 4, "rows": rows} for rows in (2, 4)} | candidates(rows=[2])
   across = candidates(turn=[1, 2, 4, 8], width=[256, 512, 1024])
   if not os.environ["DEV"].startswith("CPU"): along = across = {}
   chunks, rows = candidates(chunk=[2048, 32768]), []
@@ -182,7 +186,8 @@ def _beyond_memory(args:argparse.Namespace) -> None:
          [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
 
 _STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _tree, _recipes, _compaction, _indexing, _clangs,
-                                                    _eager, _scaling, _memory, _chains, _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
+                                                    _eager, _scaling, _memory, _chains, _compiling, _alignment, _first_patch, _plans, _lanes,
+                                                    _sweep, _huge, _beyond_memory)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")
@@ -192,6 +197,16 @@ def _describe_machine() -> str:
     versions += ", clang " + subprocess.check_output([clang, "-dumpversion"], text=True).strip()
   return f"DEV={os.environ['DEV']}, {os.cpu_count()} cores of {(models or [platform.processor()])[0]}, Python {platform.python_version()}, {versions}"
 
+def _rewrite_docs(args:argparse.Namespace) -> None:
+  """Fills each block between <!-- bench NAME --> and <!-- /bench --> with what that study prints."""
+  def filled(block:re.Match[str]) -> str:
+    with contextlib.redirect_stdout(printed := io.StringIO()): (_STUDIES | {"machine": _machine})[block[1]](args)
+    return f"<!-- bench {block[1]} -->\n{printed.getvalue()}\n<!-- /bench -->"
+  for page in _ROOT / "docs/performance.md", _ROOT / "PR_DESCRIPTION.md":
+    page.write_text(re.sub(r"<!-- bench (\w+) -->.*?<!-- /bench -->", filled, page.read_text(), flags=re.S))
+
+def _machine(args:argparse.Namespace) -> None: print(f"\n{_describe_machine()}, {args.rounds} rounds.")
+
 def _main() -> None:
   parser = argparse.ArgumentParser(prog="python -m extra.benchmark", description=__doc__)
   parser.add_argument("studies", nargs="*", default=["core", "awkward"], help=f"any of {', '.join(_STUDIES)}, or all (default: core awkward)")
@@ -199,12 +214,14 @@ def _main() -> None:
   parser.add_argument("--rounds", type=int, default=10, help="turns that each contender gets (default: 10)")
   parser.add_argument("--clangs", nargs="+", default=["clang-14", "clang-15"], help="that the study of clangs sets beside CC (default: 14 and 15)")
   parser.add_argument("--plot", default="sweep.png", help="where the sweep draws its plot")
+  parser.add_argument("--docs", action="store_true", help="run the studies that the docs show, and rewrite their tables")
   args = parser.parse_args()
   if unknown := set(args.studies) - {*_STUDIES, "all"}: parser.error(f"unknown study {unknown.pop()!r}, choose from {', '.join(_STUDIES)}")
   if args.rounds < 1: parser.error(f"--rounds must be at least 1, got {args.rounds}")
   os.environ.setdefault("DEV", "CPU")
   try: _check_import()
   except _VendorError as e: sys.exit(f"error: {e}")
+  if args.docs: return _rewrite_docs(args)
   print(_describe_machine())
   for name in _STUDIES if "all" in args.studies else args.studies: _STUDIES[name](args)
 

@@ -27,7 +27,7 @@ def inputs(case:Case) -> list[np.ndarray]:
     case "cumprod": arrays = [np.exp(uniform(low=-.01, high=.01))]
     case "cummax" | "cummin": arrays = [rng.permutation(np.prod(shape)).astype(np.float32).reshape(shape)]  # no ties, which torch breaks differently
     case "cumsum" | "logcumsumexp" | "pairwise": arrays = [uniform()]
-    case "affine": arrays = [uniform(low=.9), uniform()]
+    case "affine" | "multiply-add": arrays = [uniform(low=.9), uniform()]
     case "matmul": arrays = [np.linalg.qr(uniform(low=-1))[0]]
     case "masked_select" | "masked_select size": arrays = [uniform(), uniform() < .5]
     case "nonzero" | "nonzero size": arrays = [uniform() < .5]

@@ -3,10 +3,10 @@ import atexit, functools, math, os, pathlib, shutil, sys, tempfile
 from dataclasses import dataclass
 from typing import Any, Sequence
 import numpy as np
-from extra._stack import STACK
-from extra._stages import stage
+from extra._stack import UNTIL
 from extra.benchmark._cases import Case
 from extra.benchmark._worker import Worker
+from extra.export import stage
 from extra.vendor import _ROOT, _STOCK, _stock, _write_tree
 
 PEERS = ("torch", "torch chunked", "torch in place", "jax op", "associative_scan", "lax.scan")
@@ -30,7 +30,7 @@ def _worker(name:str) -> Worker:
 
 def _first_patch() -> pathlib.Path:
   atexit.register(shutil.rmtree, tree := pathlib.Path(tempfile.mkdtemp()).resolve(), ignore_errors=True)
-  _write_tree(tree, stage(_stock(), STACK[:1], upstream_layout=False))
+  _write_tree(tree, stage(_stock(), UNTIL["tree"], upstream_layout=False))
   return tree
 
 def _worker_for(contender:str) -> Worker:

@@ -1,5 +1,5 @@
 """Contenders that run on tinygrad, ours or stock."""
-import gc, math
+import functools, gc, math
 from typing import Any, Callable
 from unittest import mock
 import numpy as np
@@ -15,12 +15,30 @@ def to_numpy(t:Tensor) -> np.ndarray: return t.numpy()
 
 def _embedding_gradient(weight:Tensor, tokens:Tensor, dy:Tensor) -> list[Tensor]: return weight[tokens].gradient(weight, gradient=dy)
 
+def _mamba_in_order(u:Tensor, dt:Tensor, A:Tensor, B:Tensor, C:Tensor) -> Tensor:
+  def step(h:Tensor, x:tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    u, dt, B, C = x
+    h = (dt[..., None] * A).exp() * h + (dt * u)[..., None] * B[:, None]
+    return h, (h * C[:, None]).sum(-1)
+  return Tensor.scan((u, dt, B, C), step, Tensor.zeros(len(u), *A.shape, buffer=False), axis=1)[1]
+
+def _attention_in_order(q:Tensor, k:Tensor, v:Tensor, log_gate:Tensor) -> Tensor:
+  def step(S:Tensor, x:tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    q, k, v, log_gate = x
+    S = log_gate.exp()[..., None] * S + k[..., None] * v[..., None, :]
+    return S, (q[..., None] * S).sum(-2)
+  return Tensor.scan((q, k, v, log_gate), step, Tensor.zeros(*k.shape[:2], k.shape[3], v.shape[3], buffer=False), axis=2)[1]
+
+# the contender "Tensor.scan" runs these in place of the recipes, which use associative_scan
+_IN_ORDER: dict[str, Callable[..., Tensor]] = {"mamba": _mamba_in_order, "gla": _attention_in_order, "mamba2": _attention_in_order}
+
 def _program(case:Case) -> Callable[..., Any]:
   from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
   if case.kind == "cumsum" and case.reverse: return lambda x: x.associative_scan(Tensor.add, case.axis, True)
   if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
   programs: dict[str, Callable[..., Any]] = {
     "affine": lambda a, b: Tensor.associative_scan((a, b), affine, case.axis, case.reverse)[1],
+    "multiply-add": lambda x, y: x * 2 + y,
     "matmul": lambda x: x.associative_scan(Tensor.matmul, case.axis, case.reverse),
     "pairwise": lambda x: (x[:, None] - x[None]).cumsum(-1).abs().sum(-1),
     "masked_select": Tensor.masked_select,
@@ -79,16 +97,20 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
   """A function that computes the case, and the factor that scales its time. None if this contender sits it out."""
   if contender.startswith("stock"):
     quadratic = math.prod(case.shape) * (case.bins or case.shape[case.axis]) > 2**28
-    if case.kind not in (*CUMULATIVE, "pairwise", "scatter_reduce", "argsort") or case.reverse or case.grad: return None
-    if math.prod(case.shape) > 2**24 or (quadratic and case.kind not in ("cumsum", "cumprod")): return None  # half a minute a call
+    if case.kind not in (*CUMULATIVE, "pairwise", "scatter_reduce", "argsort", "multiply-add") or case.reverse or case.grad: return None
+    if math.prod(case.shape) > 2**24 or (quadratic and case.kind not in ("cumsum", "cumprod", "multiply-add")): return None  # half a minute a call
   if contender == "memory limit" and case.kind not in (*CUMULATIVE, "affine"): return None
   if contender == "tinygrad loop" and (case.kind not in ("cumsum", "affine", "matmul") or case.reverse or case.grad): return None
+  if contender == "Tensor.scan" and case.kind not in _IN_ORDER: return None
+  program = _IN_ORDER[case.kind] if contender == "Tensor.scan" else _program(case)
+  # the tree rewires no op
+  if contender == "first patch" and case.kind == "cumprod": program = functools.partial(Tensor.associative_scan, fn=Tensor.mul, axis=case.axis)
   xs = [Tensor(a).realize() for a in arrays]
   to_program_cache.clear()
   schedule_cache.clear()
   if contender == "tinygrad loop": return _sequential(case, xs)
   def compute(*xs:Tensor) -> list[Tensor]:
-    ys = _memory_limit(case, *xs) if contender == "memory limit" else _results(_program(case), case.grad, *xs)
+    ys = _memory_limit(case, *xs) if contender == "memory limit" else _results(program, case.grad, *xs)
     Tensor.realize(*ys)
     return ys
   if plan is not None: compute = _with_plan(compute, plan)
@@ -103,8 +125,8 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
 def _with_plan(compute:Callable[..., list[Tensor]], changes:dict[str, Any]) -> Callable[..., list[Tensor]]:
   from tinygrad.schedule.scan import plan as plans
   def changed(scan:Any, *args:Any, choose:Any=plans.choose) -> Any:
-    plan = choose(scan, *args)._replace(**changes)
-    return plans._in_blocks(plan, plans._Problem.of(scan)) if plan.block else plan
+    plan = choose(scan, *args)._replace(**changes | ({"vectors": plans.Vectors[changes["vectors"]]} if "vectors" in changes else {}))
+    return plans._in_blocks(plan, plans._Extent.of(scan)) if plan.block else plan
   def call(*xs:Tensor) -> list[Tensor]:
     with mock.patch.object(plans, "choose", changed), Context(SCACHE=0): return compute(*xs)
   return call

@@ -91,6 +91,7 @@ def _program(case:Case) -> Callable[..., Any]:
   if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
   if case.kind == "pairwise": return lambda x: torch.stack([(row - x).cumsum(-1).abs().sum(-1) for row in x])
   programs: dict[str, Callable[..., Any]] = {
+    "multiply-add": lambda x, y: x * 2 + y,
     "affine": lambda a, b: _affine(a, b, case.axis, case.reverse),
     "matmul": lambda x: _loop(torch.matmul, None, [x], case.axis, case.reverse),
     "masked_select": torch.masked_select,

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from tinygrad import Tensor
 from test.project.drawn_programs import Program
-from test.recurrence_helpers import python_loop
+from test.loop_helpers import python_loop
 from test.scan_helpers import affine, sequential, uniform, where
 from test.scan_models import amax
 

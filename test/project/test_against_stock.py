@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from tinygrad import Tensor, Variable
 
+pytestmark = pytest.mark.slow
+
 OPS = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"]
 DTYPES = ["bool", "int8", "uint8", "int16", "uint32", "int64", "uint64", "half", "bfloat16", "float", "double"]
 

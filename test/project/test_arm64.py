@@ -4,7 +4,7 @@ import pytest
 from tinygrad import Device, Tensor, Variable
 from test.index_helpers import forced as forced_scatter, forced_sort, ids, scatter, scatter_reduce
 from test.project.arm64 import on_an_m1
-from test.recurrence_helpers import compare_scan, forward_algorithm, gru
+from test.loop_helpers import compare_scan, forward_algorithm, gru
 from test.scan_helpers import add, affine, compare, cumulative, gates, ints, matmul, rotations, segmented, uniform
 from test.scan_lowerings import forced
 from test.scan_models import READOUTS, attention, attention_inputs, mamba, mamba_inputs

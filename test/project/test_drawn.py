@@ -9,6 +9,8 @@ import pytest
 from test.project.drawn_oracle import differences, fair_case, is_well_conditioned, on_tinygrad, on_torch
 from test.project.drawn_programs import KINDS, Input, Program, draw
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("FUZZ_PROGRAMS", 30)))
 
 @pytest.mark.parametrize("seed", SEEDS)

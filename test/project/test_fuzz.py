@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from tinygrad import Tensor, TinyJit
 
+pytestmark = pytest.mark.slow
+
 INPUTS, BATCH = 3, 12
 # long and short axes. all but the last are large enough for threads
 SHAPES = [(520, 520), (2**15, 8), (8, 2**16), (2**13, 32), (24, 20)]

@@ -6,6 +6,8 @@ from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, retur
 from test.scan_helpers import affine, gates, kernels, leaves, uniform
 from test.scan_models import largest_buffer, with_gradients
 
+pytestmark = pytest.mark.slow
+
 N = 48
 
 def with_weights(layer):

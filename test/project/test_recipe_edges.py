@@ -6,6 +6,8 @@ from tinygrad import Tensor, TinyJit, Variable
 from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
 from test.scan_helpers import compare, devices, leaves, rotations, uniform
 
+pytestmark = pytest.mark.slow
+
 INF, NAN = np.inf, np.nan
 
 def close(got, want, tol=1e-5): np.testing.assert_allclose(got.numpy(), want, rtol=tol, atol=tol)

@@ -11,6 +11,8 @@ from test.scan_helpers import add, affine, compare, devices, gates, kernels, lea
 from test.scan_lowerings import forced
 from test.scan_models import largest_buffer, with_gradients
 
+pytestmark = pytest.mark.slow
+
 def close(got, want, tol=1e-4): np.testing.assert_allclose(got.numpy(), want, rtol=tol, atol=tol)
 
 class TestMamba:

@@ -3,15 +3,16 @@ import shutil
 import pytest
 from extra import vendor
 from extra._edits import EDITS
-from extra._stack import STACK
-from extra._stages import _in_backend
-from extra._unhooks import UNHOOKS
+from extra._stack import FIXES, LAYERS, STACK, UNTIL
+from extra.export import _added, stage
 from test.project.commands import commit_all, python, run
 
+pytestmark = pytest.mark.slow
+
 ROOT = vendor._ROOT
-# keeps one test in so many of a long file
+# keeps about 60 tests of a layer
 SAMPLE = """
-def pytest_collection_modifyitems(items): items[:] = items[::max(1, len(items) // 20)]
+def pytest_collection_modifyitems(items): items[:] = items[::max(1, len(items) // 60)]
 """
 PINNED = """class TestSchedule:
   def test_simplify_padded_const(self): assert count() == 3
@@ -36,9 +37,8 @@ def stacked(tmp_path_factory):
   return folder
 
 def test_every_edit_and_file_is_in_one_patch():
-  names = [patch.name for patch in STACK]
-  assert list(EDITS) == [name for name in names if name in EDITS] and set(UNHOOKS) <= set(names)
-  listed = [name for patch in STACK for name in (*[f"tinygrad/{name}" for name in patch.files], *patch.tests, *patch.value_tests)]
+  assert list(EDITS) == [patch.name for patch in STACK]
+  listed = [name for patch in STACK for name in _added(patch, upstream_layout=False)]
   ours = run("git", "ls-files", "--cached", "--others", "--exclude-standard", "tinygrad", "test", cwd=ROOT).split()
   assert sorted(listed) == sorted(name for name in ours if not name.startswith("test/project/") and (ROOT / name).stat().st_size)
 
@@ -48,18 +48,25 @@ def test_the_whole_stack_is_the_product(stacked):
   assert (stacked / "test/backend/test_associative_scan.py").exists() and not (stacked / "test/test_ops.py").exists()
   assert "== 3" not in (stacked / "test/null/test_schedule.py").read_text()
 
-def files_to_run(patch): return [name for name in (*patch.tests, *map(_in_backend, patch.value_tests)) if "/test_" in name]
+def test_the_tree_touches_no_compiler_file_and_only_adds():
+  before, after = (stage(vendor._stock(), UNTIL["tree"][:end], upstream_layout=False) for end in (-1, None))
+  assert [name for name in before if before[name] != after[name]] == [name for name in before if name.endswith(("mixin/op.py", "tinygrad/tensor.py"))]
+  assert {edit.action for edit in EDITS["tree"]} <= {"before", "after", "append"}
 
-def run_tests_of(patch, folder):
-  assert " passed" in python("-m", "pytest", "-q", *files_to_run(patch), cwd=folder, DEV="NULL:WGSL" if patch.name == "gpu" else "CPU")
+@pytest.mark.parametrize("name,layer", [("loop", "pointwise"), ("cumulative", "pointwise"), ("sort", "index"), ("sequential", "loops")])
+def test_an_earlier_name_means_the_layer_that_holds_it(name, layer): assert export("--until", name, "--count") == export("--until", layer, "--count")
 
-@pytest.mark.parametrize("patch", STACK, ids=lambda patch: patch.name)
-def test_each_patch_passes_its_own_tests(patch, stacked, tmp_path):
+def files_to_run(patch): return [name for name in _added(patch, upstream_layout=True) if "/test_" in name]
+
+def run_tests_of(patch, folder): assert " passed" in python("-m", "pytest", "-q", *files_to_run(patch), cwd=folder, DEV="CPU")
+
+@pytest.mark.parametrize("patch", LAYERS, ids=lambda patch: patch.name)
+def test_each_layer_passes_its_own_tests(patch, stacked, tmp_path):
   run("git", "clone", "-q", stacked, ".", cwd=tmp_path)
   run("git", "checkout", "-q", f"HEAD~{len(STACK) - 1 - STACK.index(patch)}", cwd=tmp_path)
   run_tests_of(patch, tmp_path)
 
-@pytest.mark.parametrize("patch", [patch for patch in STACK if patch.alone], ids=lambda patch: patch.name)
+@pytest.mark.parametrize("patch", FIXES, ids=lambda patch: patch.name)
 def test_a_fix_stands_alone_and_its_tests_need_it(patch, tmp_path):
   export("--onto", make_checkout(tmp_path), "--part", patch.name)
   run_tests_of(patch, tmp_path)

@@ -4,6 +4,8 @@ import pytest
 from extra import vendor
 from test.project.commands import commit_all, python, run
 
+pytestmark = pytest.mark.slow
+
 ROOT, STOCK = vendor._ROOT, vendor._STOCK
 SCAN = "import tinygrad; print(tinygrad.Tensor([1, 2, 3]).associative_scan(lambda a, b: a * b).tolist(), tinygrad.__file__)"
 RECIPES = """from tinygrad import Tensor
@@ -31,7 +33,7 @@ def test_git_sees_none_of_upstream(offline_clone):
   assert not set(run("git", "ls-files", cwd=ROOT).split()) & set(vendor._stock())
 
 def test_stale_tree(offline_clone):
-  assert "python extra/vendor.py" in python("-m", "pytest", "test/unit/test_scan_api.py", cwd=offline_clone, fails=True)
+  assert "python extra/vendor.py" in python("-m", "pytest", "test/unit/scan/test_api.py", cwd=offline_clone, fails=True)
   python("extra/vendor.py", cwd=offline_clone)
   python("extra/vendor.py", "--check", cwd=offline_clone)
   with open(offline_clone / "tinygrad/tensor.py", "a") as f: f.write("# by hand\n")
@@ -51,8 +53,8 @@ def test_wrong_upstream(clone, tmp_path, version, message):
   output = python("-S", "extra/vendor.py", cwd=clone, fails=True, PYTHONPATH=str(info.parent))
   assert message in output and "pip install" in output and not (clone / "tinygrad/tensor.py").exists()
 
-@pytest.mark.parametrize("part,tests", [([], ["test/unit/test_scan_backends.py", "-k", "tiled or logcumsumexp"]),
-                                        (["--part", "threads"], ["test/unit/test_cpu_threads.py", "-k", "overlap or exit"]),
+@pytest.mark.parametrize("part,tests", [([], ["test/unit/scan/test_backends.py", "-k", "tiled or logcumsumexp"]),
+                                        (["--part", "threads"], ["test/unit/fixes/test_threads.py", "-k", "overlap or exit"]),
                                         (["--part", "scan"], ["test/test_ops.py", "-k", "test_zero_dim or test_log_matmul"])])
 def test_exported_diff_applies_to_stock(tmp_path, part, tests):
   shutil.copytree(STOCK / "tinygrad", tmp_path / "tinygrad", ignore=shutil.ignore_patterns("__pycache__"))

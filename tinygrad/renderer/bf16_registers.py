@@ -18,9 +18,13 @@ pm_bf16_registers = PatternMatcher([
   (UPat((Ops.LOAD, Ops.STORE), src=(UPat(Ops.INDEX, dtypes.bfloat16, name="address"),), allow_any_len=True, name="access"), _access_bits),
 ])
 
+def opaque_bits(value:str) -> str:
+  """clang 22 would see through the casts around a select of bits."""
+  return f'({{unsigned short bits = {value}; __asm__("" : "+r"(bits)); bits;}})'
+
 def render_gated_load(ctx:Any, address:UOp, otherwise:UOp, gate:UOp) -> str:
   loaded, default = (f"__builtin_bit_cast(unsigned short, {x})" for x in (ctx.render_access(address), ctx[otherwise]))
-  return f"__builtin_bit_cast(__bf16, (unsigned short)({ctx[gate]}?{loaded}:{default}))"
+  return f"__builtin_bit_cast(__bf16, {opaque_bits(f'{ctx[gate]}?{loaded}:{default}')})"
 
 bf16_string_rewrite = PatternMatcher([
   (UPat(Ops.INDEX, dtypes.bfloat16, name="address").load(UPat.var("otherwise"), UPat.var("gate")), render_gated_load),

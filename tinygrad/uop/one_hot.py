@@ -1,9 +1,10 @@
 # The index ops as ordinary ones, which compare every index with every bin. These fuse and fold. Only a GATHER's also runs in
 # linear time, since codegen turns its sum into a load.
+from typing import Container, Sequence
 from tinygrad.dtype import dtypes
 from tinygrad.uop.axis import cut, put
 from tinygrad.uop.index import accumulate, gather, last_writers, pick_axes, positions, with_one_pick_axis
-from tinygrad.uop.ops import Ops, UOp, identity_element
+from tinygrad.uop.ops import GroupOp, Ops, UOp, identity_element
 
 LONGEST_CHAIN = 32  # of wheres, one for each index of an overwrite
 FEW_LOOKUPS = 64    # their sum is split like any other, as test_schedule.py expects
@@ -16,9 +17,13 @@ def one_hot(node:UOp) -> UOp:
 
 def one_hot_work(node:UOp) -> int: return node.src[-1].max_numel() * node.max_shape[node.arg.axis]
 
-def in_a_step(node:UOp) -> UOp|None:
-  """The form that a scan's loop can run. A large op stays, and its step then takes several kernels."""
-  return one_hot(node) if node.op is Ops.GATHER or one_hot_work(node) <= MAX_STEP_WORK else None
+def in_a_step(values:Sequence[UOp], step:Container[UOp]) -> list[UOp]:
+  """Gives the index ops of a step the form that a loop can run. A large one stays, and its step then takes several kernels."""
+  new: dict[UOp, UOp] = {}
+  for u in (root:=UOp.maketuple(*values)).toposort(lambda u: u in step or u is root, enter_calls=False):
+    new[u] = u.replace(src=tuple(new.get(s, s) for s in u.src))
+    if u.op is Ops.GATHER or (u.op in GroupOp.Index and one_hot_work(u) <= MAX_STEP_WORK): new[u] = one_hot(new[u])
+  return list(new[root].src)
 
 def _gather(node:UOp) -> UOp:
   (table, index), axis, picks = node.src, node.arg.axis, len(pick_axes(node))

@@ -5,6 +5,8 @@ from typing import Iterable, Sequence
 from tinygrad.dtype import DType, strong_dtype
 from tinygrad.uop.ops import GroupOp, Ops, UOp, sint
 
+Devices = str|tuple[str, ...]|None
+
 # ops that steer the gradient or the scheduler, and leave the value alone
 MARKERS = {Ops.DETACH, Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD}
 
@@ -42,7 +44,7 @@ class ScanInfo:
   body: Body
   axis: int
   reverse: bool
-  device: str|tuple[str, ...]|None = None   # where to run, if no src has a device
+  device: Devices = None  # where to run, if no src has a device
 
   def node(self, *srcs:UOp) -> UOp: return UOp(Ops.SCAN, src=srcs, arg=self)
 
@@ -50,6 +52,8 @@ class ScanInfo:
 
   def leaves_and_constants(self, srcs:Sequence[UOp]) -> tuple[list[UOp], list[UOp]]:
     return list(srcs[:len(self.body.inputs)]), list(srcs[len(self.body.inputs):])
+
+  def results_like(self, srcs:Sequence[UOp]) -> Sequence[UOp]: return srcs[:len(self.body.inputs)]
 
   def shard_axis(self, srcs:Sequence[UOp], result:int) -> int|None:
     return next((x.axis for x in srcs if x.axis not in (None, self.axis) and self.body.pointwise), None)
@@ -60,6 +64,8 @@ class ScanGradInfo:
   of: ScanInfo|ScanGradInfo
   seeded: tuple[int, ...]
 
+  def results_like(self, srcs:Sequence[UOp]) -> Sequence[UOp]: return srcs[:-len(self.seeded)]
+
   def primals_and_seeds(self, srcs:Sequence[UOp]) -> tuple[list[UOp], dict[int, UOp]]:
     return list(srcs[:-len(self.seeded)]), dict(zip(self.seeded, srcs[-len(self.seeded):]))
 
@@ -68,6 +74,9 @@ def param(role:str, i:int, dtype:DType, shape:tuple[sint, ...]=()) -> UOp:
 
 def params(role:str, likes:Iterable[UOp], scalar:bool=False) -> tuple[UOp, ...]:
   return tuple(param(role, i, x.dtype, () if scalar else x.shape) for i,x in enumerate(likes))
+
+def stand_in(like:UOp, device:Devices, shape:tuple[sint, ...]|None=None) -> UOp:
+  return UOp.param(next(UOp.unique_num), strong_dtype(like.dtype), like.shape if shape is None else shape, device, name="stand-in")
 
 def operands(u:UOp) -> tuple[UOp, ...]: return u.src[:1] if u.op in GroupOp.Movement else u.src
 

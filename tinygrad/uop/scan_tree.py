@@ -1,9 +1,36 @@
 # A scan made of ordinary ops. It runs any function on any device, and autograd gives its gradient.
 from typing import Callable
-from tinygrad.uop.axis import cut, delay, head, is_head, put
+from tinygrad.uop.axis import cut, delay, extend, head, is_head, put
 from tinygrad.uop.ops import UOp
 
 Combine = Callable[[list[UOp], list[UOp]], list[UOp]]
+
+PLACEHOLDER = "scan operand"
+
+def placeholders(xs:list[UOp], axis:int, length:int) -> list[UOp]:
+  return [UOp.param(next(UOp.unique_num), x.dtype, put(x.shape, axis, length), x.device, name=PLACEHOLDER) for x in xs]
+
+def refuse_placeholder(param:UOp) -> None:
+  if param.arg.name == PLACEHOLDER: raise IndexError("a scan's fn is traced, so it must not realize its operands or read their values")
+
+def check_combine(xs:list[UOp], fn:Combine, axis:int) -> None:
+  """A bad `fn` fails here, whatever the length. One that shortens its batch passes at 1, and one that squeezes it passes at 2."""
+  for length in (2, 1): fn(placeholders(xs, axis, length), placeholders(xs, axis, length))
+
+def scan(xs:list[UOp], fn:Combine, axis:int, reverse:bool, initial:list[UOp]|None, exclusive:bool, inclusive:Callable|None=None) -> list[UOp]:
+  """Leaves an inclusive scan of at least two elements to `inclusive`, or to the tree."""
+  check_combine(xs, fn, axis)
+  n = xs[0].shape[axis]
+  if n == 0: return [fresh(x) for x in xs]
+  if initial is not None: xs = _start_from(initial, xs, fn, axis, reverse, exclusive)
+  return [fresh(x) for x in xs] if n == 1 else (inclusive or tree)(xs, fn, axis, reverse)
+
+def _start_from(initial:list[UOp], xs:list[UOp], fn:Combine, axis:int, reverse:bool, exclusive:bool) -> list[UOp]:
+  """The input whose plain scan is the scan of `xs` from `initial`."""
+  heads = initial if exclusive else fn(initial, [head(x, axis, reverse) for x in xs])
+  rests = [delay(x, axis, reverse) for x in xs] if exclusive else xs
+  # a head is padded and not broadcast, or its gradient would be a sum over the whole axis
+  return [is_head(x, axis, reverse).where(extend(h, axis, x.shape[axis]-1, reverse), x) for h,x in zip(heads, rests)]
 
 def tree(xs:list[UOp], fn:Combine, axis:int, reverse:bool=False) -> list[UOp]:
   if reverse: return [y.flip(axis) for y in tree([x.flip(axis) for x in xs], fn, axis)]

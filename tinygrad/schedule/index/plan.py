@@ -2,8 +2,7 @@
 from typing import NamedTuple
 from tinygrad.dtype import DType, dtypes
 from tinygrad.helpers import ceildiv, prod
-from tinygrad.renderer import Renderer
-from tinygrad.schedule.scan.plan import LINE_LANES, MAX_POOLED_WORK, thread_count
+from tinygrad.schedule.kernel.machine import LAUNCH_WORK, LINE_FLOATS, Machine
 from tinygrad.uop.index import pick_count
 from tinygrad.uop.one_hot import LONGEST_CHAIN, one_hot_work
 from tinygrad.uop.ops import Ops, UOp, to_max_shape
@@ -19,12 +18,12 @@ def _shorter_side(node:UOp) -> int: return min(node.max_shape[node.arg.axis], *t
 def fuses(node:UOp) -> bool:
   """Whether a SCATTER or an ARGSORT takes its one-hot form, on any device."""
   work = one_hot_work(node)
-  if node.op is Ops.ARGSORT: return work <= MAX_POOLED_WORK or node.max_shape[node.arg.axis] <= SHORT_SORT
+  if node.op is Ops.ARGSORT: return work <= LAUNCH_WORK or node.max_shape[node.arg.axis] <= SHORT_SORT
   # beyond a chain, the one-hot form of an overwrite takes two kernels as well
   if node.arg.op is Ops.STORE and work and to_max_shape((pick_count(node),))[0] > LONGEST_CHAIN: return False
-  return work <= MAX_POOLED_WORK or _shorter_side(node) <= FEW
+  return work <= LAUNCH_WORK or _shorter_side(node) <= FEW
 
-def fuses_on_a_gpu(node:UOp) -> bool: return one_hot_work(node) <= MAX_POOLED_WORK or _shorter_side(node) <= FEW_ON_A_GPU
+def fuses_on_a_gpu(node:UOp) -> bool: return one_hot_work(node) <= LAUNCH_WORK or _shorter_side(node) <= FEW_ON_A_GPU
 
 # ***** a scatter on a CPU *****
 
@@ -40,16 +39,16 @@ class Split(NamedTuple):
 LARGE_TABLE = 2**20   # beyond this, a cache miss for each index costs more than a mispredicted branch
 FEWEST_RANGES = 4     # that pay for those branches in a smaller table
 
-def split(node:UOp, ren:Renderer, shares_index:bool) -> Split:
+def split(node:UOp, machine:Machine, shares_index:bool) -> Split:
   """`node` has one pick axis and fixed sizes. With `shares_index`, all lanes after the axis have the same one."""
   axis, picks, reduces = node.arg.axis, node.src[1].max_shape[node.arg.axis], node.arg.op is not Ops.STORE
   outer, bins, inner = prod(node.max_shape[:axis]), node.max_shape[axis], node.max_shape[axis+1:]
-  workers = thread_count(max(node.src[1].max_numel(), node.max_numel() * reduces), ren)
+  workers = machine.threads(max(node.src[1].max_numel(), node.max_numel() * reduces))
   wanted, width = ceildiv(workers, outer), prod(inner)
   plan = Split(workers, streams=2 if reduces and width == 1 else 1)
   if reduces and wanted > 1 and wanted * bins <= picks: return plan._replace(chunks=wanted)
-  if shares_index and width >= LINE_LANES: return plan._replace(ranges=wanted, idles=reduces and wanted > 1)
-  strips = max((n for n in range(2, wanted+1) if inner and inner[0] % n == 0 and width >= n * LINE_LANES), default=1)
+  if shares_index and width >= LINE_FLOATS: return plan._replace(ranges=wanted, idles=reduces and wanted > 1)
+  strips = max((n for n in range(2, wanted+1) if inner and inner[0] % n == 0 and width >= n * LINE_FLOATS), default=1)
   if strips == 1 and (wanted >= FEWEST_RANGES or bins * width > LARGE_TABLE): return plan._replace(ranges=wanted)
   return plan._replace(strips=strips)
 
@@ -57,11 +56,11 @@ LONG_SUM = 1024      # a shorter one is off by a few ulp
 SMALL_TABLE = 2**19  # beyond this, a table of float64 doubles the time
 CROWDED = 16         # picks for each bin
 
-def accumulator(node:UOp, ren:Renderer) -> DType:
+def accumulator(node:UOp, machine:Machine) -> DType:
   """A serial float32 sum loses digits with every term, so it is kept in float64, unless its table is large and thinly filled."""
   if node.arg.op is Ops.STORE or node.dtype.itemsize == 8: return node.dtype
   if not node.is_floating_point(): return dtypes.int32 if node.dtype.itemsize < 4 else node.dtype
-  is_long_sum = node.arg.op is Ops.ADD and node.src[1].max_shape[node.arg.axis] >= LONG_SUM and dtypes.float64 in ren.supported_dtypes()
+  is_long_sum = node.arg.op is Ops.ADD and node.src[1].max_shape[node.arg.axis] >= LONG_SUM and dtypes.float64 in machine.renderer.supported_dtypes()
   return dtypes.float64 if is_long_sum and node.max_numel() <= max(SMALL_TABLE, node.src[1].max_numel() // CROWDED) else dtypes.float32
 
 # ***** a radix sort *****
@@ -75,9 +74,9 @@ class Radix(NamedTuple):
 CPU_DIGIT_BITS = 8
 GPU_DIGIT_BITS = 6
 
-def radix(lanes:int, length:int, bits:int, ren:Renderer) -> Radix:
+def radix(lanes:int, length:int, bits:int, machine:Machine) -> Radix:
   """No chunk has more counters than keys."""
-  passes = ceildiv(bits, GPU_DIGIT_BITS if ren.has_local else min(CPU_DIGIT_BITS, length.bit_length() - 1))
-  if ren.has_local: return Radix(ceildiv(bits, passes), passes, ceildiv(length, 2**GPU_DIGIT_BITS), workers=1)
-  workers = thread_count(lanes * length, ren)
+  passes = ceildiv(bits, GPU_DIGIT_BITS if machine.is_gpu else min(CPU_DIGIT_BITS, length.bit_length() - 1))
+  if machine.is_gpu: return Radix(ceildiv(bits, passes), passes, ceildiv(length, 2**GPU_DIGIT_BITS), workers=1)
+  workers = machine.threads(lanes * length)
   return Radix(ceildiv(bits, passes), passes, ceildiv(workers, lanes), workers)

@@ -1,6 +1,6 @@
 # Short scans as ordinary ops, which fuse with whatever is around them.
+from tinygrad.schedule.fuse.graph import Graph
 from tinygrad.schedule.scan import plan
-from tinygrad.schedule.scan.graph import Graph
 from tinygrad.schedule.scan.plan import Saving
 from tinygrad.uop.axis import cut
 from tinygrad.uop.ops import GroupOp, Ops, UOp

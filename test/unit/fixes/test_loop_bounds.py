@@ -1,0 +1,21 @@
+"""The bound of a loop may depend on an outer loop."""
+from tinygrad import Tensor, UOp
+from tinygrad.uop.ops import AxisType, KernelInfo
+
+def test_a_triangle():
+  def kernel(out, x):
+    row = UOp.range(4, 0, AxisType.LOOP)
+    column = UOp.range(row + 1, 1, AxisType.LOOP)
+    total = out.after(row, column)[row]
+    summed = total.store(total + x[column]).end(column)
+    return out.after(summed)[row].store(out.after(summed)[row] * 2).end(row).sink(arg=KernelInfo(), tag=1)
+  assert Tensor([0, 0, 0, 0]).realize().custom_kernel(Tensor([1, 2, 3, 4]).realize(), fxn=kernel)[0].tolist() == [2, 6, 12, 20]
+
+def test_a_loop_of_one_pass_or_none_holds_only_its_own_body():
+  def kernel(out, marks, x):
+    row = UOp.range(4, 0, AxisType.LOOP)
+    odd = UOp.range(row % 2, 1, AxisType.LOOP)
+    marked = marks.after(odd)[row].store(x[row] * 3).end(odd)
+    return UOp.group(marked, out[row].store(x[row] * 3 + 1)).end(row).sink(arg=KernelInfo(), tag=1)
+  out, marks, _ = Tensor.custom_kernel(*[Tensor(x).realize() for x in ([0] * 4, [0] * 4, [1, 2, 3, 4])], fxn=kernel)
+  assert (out.realize(marks).tolist(), marks.tolist()) == ([4, 7, 10, 13], [0, 6, 0, 12])

@@ -1,0 +1,95 @@
+# The gradient of a loop is a loop the other way. It carries the gradient of the carry, and reads the carry before each step.
+from dataclasses import replace
+from typing import Callable, NamedTuple, Sequence
+from tinygrad.dtype import dtypes, sum_acc_dtype
+from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, steps_first, stored_shape
+from tinygrad.uop.ops import GroupOp, Ops, UOp
+from tinygrad.uop.scan import stand_in
+
+def loop_gradient(ctx:UOp, node:UOp) -> tuple[UOp|None, ...]:
+  seeds = {i: g.cast(y.dtype) for i,(g,y) in enumerate(zip(ctx.src, node.results_like)) if g.op is not Ops.NOOP and y.is_floating_point()}
+  # on stand-ins, a src which is made of another passes no gradient to it
+  srcs = [stand_in(x, x.device) if x.is_floating_point() else x for x in node.src]
+  loop, targets = node.arg.open(srcs), [x for x in srcs if x.is_floating_point()]
+  history = [node.gettuple(i) for i in range(len(loop.outputs) - len(loop.carry), len(loop.outputs))]
+  grads = _backward(loop, history, seeds, targets)
+  real = UOp.maketuple(*grads.values()).substitute(dict(zip(srcs, node.src)), walk=True).src
+  return tuple(map(dict(zip(grads, real)).get, srcs))
+
+def _pull_back(values:Sequence[UOp], seeds:Sequence[UOp], targets:Sequence[UOp]) -> dict[UOp, UOp]:
+  from tinygrad.mixin.gradient import compute_gradient
+  found = compute_gradient(UOp.maketuple(*values), UOp.maketuple(*seeds), set(targets))
+  return {x: found[x].cast(x.dtype) for x in targets if x in found and x.is_floating_point()}
+
+class _Seeds(NamedTuple):
+  """The gradients of the outputs, as the backward step sees them."""
+  of_last: dict[UOp, UOp]           # by the carry's param
+  of_values: list[tuple[UOp, UOp]]  # a value of the step, and its gradient there
+  inputs: list[Input]               # that those gradients are read from
+
+def _seeds(loop:Loop, by_output:dict[int, UOp]) -> _Seeds:
+  seeds = _Seeds({}, [], [])
+  for i,seed in by_output.items():
+    out = loop.outputs[i]
+    if out.keep is Keep.LAST: seeds.of_last[out.value] = seed
+    elif out.keep is Keep.SUM: seeds.of_values.append((out.value, seed))
+    else:
+      seeds.inputs.append(Input(stand_in(out.value, loop.device), steps_first(seed, out.axis)))
+      seeds.of_values.append((out.value, seeds.inputs[-1].param))
+  return seeds
+
+def _backward(loop:Loop, history:list[UOp], by_output:dict[int, UOp], targets:list[UOp]) -> dict[UOp, UOp]:
+  seeds = _seeds(loop, by_output)
+  carried, grads = _step_gradient(loop, seeds, targets)
+  grads = _without_idle_nans(loop, seeds, carried, grads)
+  carry = [Carry(g, seeds.of_last.get(c.param, g.const_like(0)), grads.get(c.param, g.const_like(0))) for c,g in carried.items()]
+  before = [Input(c.param, steps_first(x, loop.every(c.param).axis)) for c,x in zip(loop.carry, history)]
+
+  # each gradient is first written in terms of stand-ins for the outputs of the backward loop
+  outputs: dict[Output, UOp] = {}
+  def result(out:Output) -> UOp: return outputs.setdefault(out, stand_in(out.value, loop.device, stored_shape(out, loop.length)))
+  found = {c.initial: result(Output(Keep.LAST, g)) for c,g in carried.items()}
+  found |= {x.steps: steps_first(result(out:=loop.every(grads[x.param])), out.axis) for x in loop.inputs if x.param in grads}
+  found |= {x: _sum_over_steps(grads[x], result).cast(x.dtype) for x in targets if x in grads}
+  backward = replace(loop, carry=tuple(carry), inputs=(*loop.inputs, *before, *seeds.inputs), outputs=tuple(outputs), reverse=not loop.reverse)
+  results = dict(zip(outputs.values(), backward.differentiable()))
+  return {x: g.substitute(results, walk=True) for x,g in found.items()}
+
+def _step_gradient(loop:Loop, seeds:_Seeds, targets:list[UOp]) -> tuple[dict[Carry, UOp], dict[UOp, UOp]]:
+  """A param for the gradient of each carry that one reaches, and the gradients of the step's params and of `targets`."""
+  stand_ins, reached = {c: stand_in(c.param, loop.device) for c in loop.carry}, set(seeds.of_last)
+  while True:
+    carried = {c: g for c,g in stand_ins.items() if c.param in reached}
+    pairs = [*seeds.of_values, *[(c.result, g) for c,g in carried.items()]]
+    grads = _pull_back([y for y,_ in pairs], [g for _,g in pairs], loop.params + targets)
+    if not (more:={c.param for c in loop.carry if c.param in grads} - reached): return carried, grads
+    reached |= more
+
+def _idle(loop:Loop, seeds:_Seeds, carried:dict[Carry, UOp]) -> set[UOp]:
+  """The gradients of those carries whose result goes unused at some steps, such as the last."""
+  def made_of(*values:UOp) -> dict[UOp, None]: return UOp.sink(*values).toposort(lambda u: u.op not in GroupOp.Comparison|{Ops.DETACH})
+  lasting = [c.result for c in carried if c.param in seeds.of_last and c.param in made_of(c.result)]
+  used = made_of(*[y for y,_ in seeds.of_values], *lasting)
+  return {g for c,g in carried.items() if c.result not in used}
+
+def _without_idle_nans(loop:Loop, seeds:_Seeds, carried:dict[Carry, UOp], grads:dict[UOp, UOp]) -> dict[UOp, UOp]:
+  """A loop would not differentiate an unused result. Here its gradient is zero, which has to beat a NaN or an infinity in the step."""
+  if not (idle:=_idle(loop, seeds, carried)): return grads
+  live, varying = {*carried.values(), *[g for _,g in seeds.of_values]} - idle, set(loop.params)
+  new: dict[UOp, UOp] = {}
+  for u in (root:=UOp.maketuple(*grads.values())).toposort(enter_calls=False):
+    new[u] = u.replace(src=tuple(new.get(s, s) for s in u.src))
+    for group in live, idle, varying:
+      if not group.isdisjoint(u.src): group.add(u)
+    if u.op is not Ops.MUL or u not in idle or u in live: continue
+    grad, factor = u.src if u.src[0] in idle else u.src[::-1]
+    # only a NaN is replaced, which keeps the derivative at zero
+    if factor in varying: new[u] = (new[u].isnan() & new[grad].eq(0)).where(0, new[u])
+  return dict(zip(grads, new[root].src))
+
+def _sum_over_steps(u:UOp, result:Callable[[Output], UOp]) -> UOp:
+  """Takes the sum inside as far as it can, where it meets any sum over lanes."""
+  if u.op in GroupOp.Movement: return u.replace(src=(_sum_over_steps(u.src[0], result), *u.src[1:]))
+  if u.op is Ops.ADD: return _sum_over_steps(u.src[0], result) + _sum_over_steps(u.src[1], result)
+  if u.op is Ops.CAST and u.src[0].is_floating_point() and u.src[0].dtype not in dtypes.weaks: return _sum_over_steps(u.src[0], result)
+  return result(Output(Keep.SUM, u.cast(sum_acc_dtype(u.dtype))))

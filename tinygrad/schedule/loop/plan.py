@@ -1,0 +1,113 @@
+# Picks a loop's schedule. None of it changes a result, beyond the rounding of a reduce.
+from typing import Callable, NamedTuple
+from tinygrad.helpers import ceildiv, round_up
+from tinygrad.schedule.kernel.machine import LINE_FLOATS, TASKS_PER_GROUP, VECTOR_FLOATS, WARP
+from tinygrad.schedule.kernel.tasks import Workers
+from tinygrad.schedule.loop.cost import Tile, Work
+from tinygrad.uop.axis import put
+from tinygrad.uop.lanes import Lanes, is_reduced
+from tinygrad.uop.loop import Keep, Loop
+from tinygrad.uop.ops import GroupOp, Ops, UOp, resolve, to_max_shape
+
+class LoopSchedule(NamedTuple):
+  lanes: Lanes
+  tile: tuple[int, ...]    # the lanes of a task along each batch axis. an output that is reduced over one is split among its tiles
+  workers: Workers
+  vector: int|None = None  # the batch axis that is innermost in every array. otherwise arrays are laid out as their values are
+
+  def split_axes(self, output:int) -> list[int]:
+    return [b for b,axis in enumerate(self.lanes.outputs[output]) if is_reduced(axis) and resolve(self.tile[b] != self.lanes.sizes[b])]
+
+  def splits(self, output:int) -> bool: return bool(self.split_axes(output))
+
+KERNEL_OPS = GroupOp.Elementwise | GroupOp.Movement | {Ops.PARAM, Ops.REDUCE, Ops.STACK, Ops.DETACH}
+
+def fits_a_kernel(loop:Loop) -> bool:
+  def fits(u:UOp) -> bool: return u.op in KERNEL_OPS and 0 not in u.shape and (u.op is not Ops.BITCAST or u.shape == u.src[0].shape)
+  return all(map(fits, loop.varying)) and all(0 not in y.shape for y in loop.values)
+
+def choose(loop:Loop) -> LoopSchedule:
+  work = Work(loop)
+  return _gpu_schedule(work) if work.machine.is_gpu else _cpu_schedule(work, loop.interval)
+
+def cpu_time(loop:Loop) -> float: return _fastest(Work(loop), loop.interval).time
+
+# ***** checkpoints *****
+
+INTERVALS = (16, 32)
+SHORTEST_REPLAYED = 64
+
+def is_worth_replaying(loop:Loop) -> bool:
+  """A history is stored if it is short, or no larger than all else that the steps read and write."""
+  streams = [*[x.param for x in loop.inputs], *[out.value for out in loop.outputs if out.keep is Keep.EVERY]]
+  is_large = sum(c.param.max_numel() for c in loop.replayed) > sum(x.max_numel() for x in streams)
+  return is_large and to_max_shape((loop.length,))[0] >= SHORTEST_REPLAYED
+
+def checkpoint_interval(loop:Loop) -> int:
+  """For a loop that replays another. Each task holds a stretch, so those stay short beside the length, and are about equal."""
+  length = to_max_shape((loop.length,))[0]
+  intervals = [ceildiv(length, ceildiv(length, most)) for most in INTERVALS if most == INTERVALS[0] or most**2 <= length]
+  if not fits_a_kernel(loop): return intervals[-1]
+  if (work:=Work(loop)).machine.is_gpu: return intervals[0]
+  return min(intervals, key=lambda interval: _fastest(work, interval).time)
+
+# ***** on a CPU *****
+
+OPS_PER_ELEMENT = 8  # that take as long as an element of a pointwise scan
+
+class _Candidate(NamedTuple):
+  time: float
+  tile: Tile
+  vector: int|None
+
+def _threads(work:Work) -> int: return work.machine.threads(work.ops // OPS_PER_ELEMENT)
+
+def _fastest(work:Work, interval:int) -> _Candidate:
+  """For each vector axis, halves the tile along the axis where that costs least, down to one lane. Returns the best on the way."""
+  threads, tried = _threads(work), list[_Candidate]()
+  for vector in _vector_axes(work):
+    tiles, innermost = [work.whole], work.innermost if vector is None else vector
+    while tiles:
+      tried.append(best:=min(_Candidate(work.cpu_time(tile, vector, interval, threads), tile, vector) for tile in tiles))
+      tiles = [put(best.tile, b, half) for b,size in enumerate(best.tile) if (half:=_halved(size, b == innermost)) < size]
+  return min(tried, key=lambda candidate: candidate.time)
+
+def _cpu_schedule(work:Work, interval:int) -> LoopSchedule:
+  _, tile, vector = _fastest(work, interval)
+  # a value that is used both along an axis and across it is computed twice, so an axis that is not split is left out
+  axes = [b for b,size in enumerate(work.sizes) if tile[b] < size or b == vector]
+  return LoopSchedule(work.lanes.only(axes), tuple(tile[b] for b in axes), Workers(_threads(work)), None if vector is None else axes.index(vector))
+
+def _vector_axes(work:Work) -> list[int|None]:
+  fixed = [b for b,size in enumerate(work.lanes.sizes) if isinstance(size, int)] if work.machine.has_vectors else []
+  # with its innermost axis among them, the state's own layout is one of those
+  return [*fixed] if work.innermost in fixed else [None, *fixed]
+
+def _halved(size:int, in_vectors:bool) -> int:
+  multiple = 1 if not in_vectors else LINE_FLOATS if size > 2 * LINE_FLOATS else VECTOR_FLOATS
+  return round_up(ceildiv(size, 2), multiple)
+
+# ***** on a GPU *****
+
+ITEM_BYTES = 1024  # of arrays, that stay in registers
+LARGEST_TEAM = 256
+
+def _gpu_schedule(work:Work) -> LoopSchedule:
+  """A task takes one lane, but as many as fit of those that an output is reduced over at each step: each split stores that output once more."""
+  single = (1,) * len(work.sizes)
+  tile = tuple(size if b in work.reduced else 1 for b,size in enumerate(work.whole))
+  def fitted(fits:Callable[[Tile], bool], tile:Tile=tile) -> Tile:
+    while not fits(tile) and tile != single: tile = put(tile, tile.index(max(tile)), ceildiv(max(tile), 2))
+    return tile
+  def fits_an_item(tile:Tile) -> bool: return work.state_bytes(tile) <= ITEM_BYTES
+  # neighbouring items are neighbours along the last batch axis. if that is reduced, they must not each walk a long row of memory
+  strides = len(tile) - 1 in work.reduced and (not fits_an_item(tile) or bool(work.full_streams))
+  if not work.machine.has_grid or (work.widest(single) < WARP and fits_an_item(single) and not strides):
+    return LoopSchedule(work.lanes, fitted(fits_an_item), Workers(TASKS_PER_GROUP))
+  tile = fitted(lambda tile: work.array_bytes(tile) <= work.machine.local_bytes)
+  return LoopSchedule(work.lanes, tile, Workers(team=min(LARGEST_TEAM, round_up(work.widest(tile), WARP))))
+
+def gpu_load(loop:Loop) -> tuple[int, int]:
+  """The work items, and about the bytes of a task's arrays."""
+  schedule = _gpu_schedule(work:=Work(loop))
+  return work.tasks(schedule.tile) * schedule.workers.team, work.array_bytes(schedule.tile)
