@@ -1,4 +1,5 @@
 import os
+import hypothesis
 import pytest
 from extra.vendor import _VendorError, _check_import
 
@@ -8,3 +9,7 @@ os.environ.setdefault("DEV", "CPU")
 os.environ.setdefault("PARALLEL", "0")
 try: _check_import()
 except _VendorError as e: raise pytest.UsageError(str(e)) from None
+
+def pytest_itemcollected(item):
+  # marked here, as upstream takes these tests but not our markers
+  if hypothesis.is_hypothesis_test(item.obj): item.add_marker("slow")

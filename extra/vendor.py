@@ -4,6 +4,7 @@ from typing import Any, Iterable
 
 _ROOT = pathlib.Path(__file__).resolve().parent.parent
 _STOCK = _ROOT / ".stock"
+_STAMP = _STOCK / "laid-down"
 _VERSION = "0.14.0"
 _CONTENT_SHA256 = "146b79617096e6539bd6d39f8474648c72bde7f86a8a4bfcdac96fca75e2cc0a"
 
@@ -89,13 +90,23 @@ def _edited(base:dict[str, bytes], edits:Iterable[Any]) -> dict[str, bytes]:
     files[edit.path] = _apply(files[edit.path].decode(), edit).encode()
   return files
 
+def _fingerprint() -> str:
+  """Of the laid-down files and of what makes them. It takes far less time than applying the edits."""
+  names = [*_stock(), "tinygrad/.gitignore", "extra/_edits.py", "extra/vendor.py"]
+  return _content_hash({name: (_ROOT / name).read_bytes() for name in names if (_ROOT / name).is_file()})
+
+def _is_untouched() -> bool: return _STAMP.is_file() and _STAMP.read_text() == _fingerprint()
+
 def _lay_down() -> None:
+  if _is_untouched(): return
   files = _edited(_stock(), _all_edits())
   # the ignore list goes first, so that an interrupted run leaves nothing for `git add -A` to pick up
   ignore = "".join(f"{name.removeprefix('tinygrad')}\n" for name in sorted(files)).encode()
   _write_tree(_ROOT, {"tinygrad/.gitignore": ignore, **files})
+  _STAMP.write_text(_fingerprint())
 
 def _check() -> None:
+  if _is_untouched(): return
   files = _edited(_stock(), _all_edits())
   if stale := [name for name, data in files.items() if not (path := _ROOT / name).is_file() or path.read_bytes() != data]:
     raise _VendorError(f"the laid-down tree is stale: {', '.join(stale[:3])}{' and more' if len(stale) > 3 else ''}. "
