@@ -249,6 +249,10 @@ LOOKUPS = (
     """),
   Edit("codegen/simplify.py", "pm_reduce_load_collapse", "Tuple substitute valid", "after", """
     (UPat(Ops.OR, name="cond").where(0, UPat.var("expr")).reduce(UPat.var("r"), arg=Ops.ADD, name="red"), collapse_masked_load),"""),
+  # with no range on either side, a term would be moved back and forth for ever
+  Edit("codegen/simplify.py", "pm_reduce_load_collapse", "BoolOp no_range", "append", "\n   and not no_range(x)"),
+  # an index that itself depends on the range can match at any number of places
+  Edit("codegen/simplify.py", "pm_reduce_load_collapse", "Call where substitute", "append", "\n   if no_range(idx) else None"),
 )
 
 CONSTANT_CONDITION = (
@@ -280,6 +284,8 @@ LOOP_BOUNDS = (
   Edit("codegen/simplify.py", "flatten_range", "Attribute sink ranges", "swap", "closed_ranges(x for x in rngs if x not in backedge)"),
   Edit("codegen/late/linearizer.py", "", "alias multirange_str", "append", ", closed_ranges"),
   Edit("codegen/late/linearizer.py", "do_split_ends", "Attribute sink ranges", "swap", "closed_ranges(x for x in e.src[1:] if x not in backedge)"),
+  Edit("uop/ops.py", "UOp.ended_ranges", "If range_start", "before",
+       "if self.op is Ops.END: return tuple(x for x in self.src[1:] if x.dtype is not dtypes.bool)  # a condition may read outer loops"),
   # a loop of at most one pass has to count too, or what is outside it could be placed inside
   Edit("codegen/late/linearizer.py", "linearize", "BinOp int vmax 1", "swap", "max(int(r.vmax)+1, 2)"),
   Edit("renderer/__init__.py", "Estimates.from_uops", "If dtype void", "before", """
@@ -305,6 +311,36 @@ LONG_CHAINS = (
   Edit("schedule/rangeify.py", "split_reduceop", "Attribute x index", "swap", "views.index"),
   Edit("schedule/rangeify.py", "split_reduceop", "Assign indexed enumerate", "before",
        "views = x.substitute({x.base: UOp.param(0, x.dtype, x.base.shape)}, walk=True)  # the rewrite below would go on through an AFTER"),
+)
+
+DIVERGENT_LOOPS = (
+  Edit("runtime/ops_python.py", "PythonProgram.__call__", "If values uop_to_index 0 2", "replace", """
+    exec_masks[-1] = [x and y for x,y in zip(exec_masks[-1], values[u.src[2]])]
+    if any(exec_masks[-1]): i = self.uop_to_index[u.src[1]]
+    else: exec_masks.pop()
+    i += 1"""),
+  Edit("runtime/ops_python.py", "PythonProgram.__call__", "If BARRIER GROUP", "before",
+       "if u.op is Ops.RANGE and u.dtype == dtypes.void: exec_masks.append(exec_masks[-1])  # each work item leaves such a loop by itself"),
+)
+
+UNSIGNED_INDEX = (
+  # no integer holds both an int and a uint64, so their bound is a float
+  Edit("uop/weak.py", "cast_weak_srcs", "Call least_upper_dtype", "swap",
+       "dtypes.int64 if c.dtype is dtypes.uint64 else least_upper_dtype(c.dtype, default_dtype(u))"),
+)
+
+GATED_INDEX = (
+  Edit("uop/symbolic.py", "uop_given_valid", "For stmt split_uop", "before", """
+    # a load runs whether or not valid holds, and so did the stores that it waited for
+    behind_loads = UOp.sink(*[s for u in uop.backward_slice_with_self if u.op is Ops.INDEX for s in u.src]).backward_slice
+    if behind_loads: try_simplex = False"""),
+  Edit("uop/symbolic.py", "uop_given_valid", "Assign expr is_upper res", "after", "if expr in behind_loads: continue"),
+)
+
+CONSTANT_NAN = (
+  Edit("uop/ops.py", "exec_alu", "Assign python_alu", "before", """
+    # as a ConstFloat, a NaN equals itself
+    if op in GroupOp.Comparison: operands = [float(x) if isinstance(x, float) else x for x in operands]"""),
 )
 
 # ***** layers *****
@@ -482,12 +518,16 @@ SORT = (
   Edit("uop/__init__.py", "Ops.SCATTER", "", "after", "ARGSORT = auto()"),
   Edit("uop/__init__.py", "GroupOp.Index", "Set", "argument", ", Ops.ARGSORT"),
   Edit("uop/ops.py", "dtype_from_uop", "Match op", "before", "if op is Ops.ARGSORT: return dtypes.int32"),
-  Edit("uop/ops.py", "UOp._shape", "MatchValue SCATTER", "append", " | Ops.ARGSORT"),
+  Edit("uop/ops.py", "UOp._shape", "If Unary CAST", "before",
+       "if self.op is Ops.ARGSORT: return tuple(self.arg.count or n if d == self.arg.axis else n for d,n in enumerate(self.src[0].shape))"),
   Edit("uop/spec.py", "spec_tensor", "Tuple SCATTER sints", "after", "(UPat(Ops.ARGSORT, src=(UPat(dtype=dtypes.uints),)), lambda: True),"),
   Edit("mixin/gradient.py", "pm_gradient", "Tuple scatter_gradient", "after", "(UPat(Ops.ARGSORT), lambda: (None,)),"),
   Edit("mixin/op.py", "OpMixin.sort", "", "body", """
     from tinygrad.mixin.index.sort import sort
     return sort(self, self._resolve_dim(dim), descending)"""),
+  Edit("mixin/op.py", "OpMixin.topk", "Assign sort descending", "replace", """
+    from tinygrad.mixin.index.sort import sort_first
+    x, idx = sort_first(self, dim, largest, k)"""),
 )
 
 COMPACT = (
@@ -530,6 +570,25 @@ LOOP = (
   Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
     # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
     if scans_read(x): return None"""),
+  Edit("engine/realize.py", "", "ImportFrom Estimates", "after", "from tinygrad.engine.repeat import calls_in_order"),
+  Edit("engine/realize.py", "run_linear", "Attribute linear src", "swap", "calls"),
+  Edit("engine/realize.py", "run_linear", "For calls", "before", "calls = calls_in_order(linear.src, lambda c: resolve_params(c, ctx.input_uops))"),
+)
+
+DRAWS = (
+  Edit("mixin/rand.py", "", "ImportFrom OpMixin", "after",
+       "from tinygrad.mixin.loop.draws import fresh_normal, fresh_uniform, redraws, takes_fresh_draw"),
+  Edit("function.py", "", "ImportFrom get_state_dict", "after", "from tinygrad.mixin.loop.draws import redraws"),
+  Edit("function.py", "_function.__call__", "Assign perf_counter", "before", """
+    # a fresh draw reads the step's position, which is no argument. a loop inlines its calls anyway
+    if redraws() and self.grad_fxn is None: return self.fxn(*args, **kwargs)"""),
+  Edit("mixin/rand.py", "RandMixin.rand", "If all_int", "after", "if takes_fresh_draw(): return fresh_uniform(cls, shape, dt, device)"),
+  Edit("mixin/rand.py", "RandMixin.randn_like", "Assign stack rand_like", "before",
+       'if takes_fresh_draw(): return fresh_normal(type(self), self.shape, kwargs.get("device", self.device)).cast(dt)'),
+  Edit("mixin/rand.py", "RandMixin.rand_like", "Call isinstance tuple", "append", " and not redraws()"),
+  Edit("mixin/rand.py", "RandMixin.multinomial", "Assign indices unif_samples", "replace", """
+    if num_samples == 1: indices = (unif_samples[0] >= cdf).sum(1, keepdim=True)
+    else: indices = cdf.searchsorted(unif_samples.squeeze(2).transpose(), right=True)"""),
 )
 
 # by patch, in the order of the stack
@@ -566,8 +625,12 @@ EDITS = {
   "loop-labels": LOOP_LABELS,
   "loop-bounds": LOOP_BOUNDS,
   "long-chains": LONG_CHAINS,
+  "divergent-loops": DIVERGENT_LOOPS,
+  "unsigned-index": UNSIGNED_INDEX,
+  "gated-index": GATED_INDEX,
+  "constant-nan": CONSTANT_NAN,
   "tree": TREE,
   "pointwise": (INDEPENDENT, *VECTORS, *SCAN, *CUMULATIVE),
   "index": (*INDEX_OPS, *INDEX_CALLERS, *SORT, *COMPACT),
-  "loops": LOOP,
+  "loops": (*LOOP, *DRAWS),
 }

@@ -129,10 +129,12 @@ FIXES = [
 
     It depends on no input, so it ran once, and each call went on from what the
     last one had left.""", tests=_fix("prune")),
-  Patch("lookups", """make two more kinds of lookup one load
+  Patch("lookups", """mend the rewrite of a lookup to one load
 
     A table that is masked, as in c.where(0, x)[ids], was summed over for each
-    index. An index that was cast from a uint64 failed verification.""", tests=_fix("lookups")),
+    index. An index that was cast from a uint64 failed verification. A row of a
+    table that compares its own flat positions was rewritten without end. A sum
+    over the places where ids == arange was taken for a lookup, and raised.""", tests=_fix("lookups")),
   Patch("constant-condition", """leave a constant condition alone in fold_where_closure
 
     contiguous_view simplifies tensors too, where a constant is expanded.
@@ -140,7 +142,7 @@ FIXES = [
   Patch("loop-labels", """keep the labels of nested loops apart on CPU:X86
 
     Once the outer counter was spilled, two loops could have the same key.""", tests=_fix("loop_labels")),
-  Patch("loop-bounds", """let a loop's bound depend on an outer loop
+  Patch("loop-bounds", """let a loop's bound or condition depend on an outer loop
 
     Ending the inner loop ended the outer one too. And a loop of one pass or
     none could swallow what belongs outside it.""", value_tests=_fix("loop_bounds")),
@@ -148,6 +150,19 @@ FIXES = [
 
     Each STORE walked all that came before it to look for its own buffer, and
     each long reduce rewrote all of that to find its expanded axes.""", tests=_fix("long_chains")),
+  Patch("divergent-loops", """let each work item leave a loop by itself on PYTHON
+
+    The whole warp followed the condition of its first item.""", tests=_fix("divergent_loops")),
+  Patch("unsigned-index", """keep index arithmetic in integers when it is cast to uint64
+
+    It was done in float32, which rounded it or failed verification.""", tests=_fix("unsigned_index")),
+  Patch("gated-index", """keep an access's gate out of the loads in its index
+
+    They were simplified as if it held, and could leave their buffer. So were the
+    stores that they waited for, which then ran a second time with no gate.""", tests=_fix("gated_index")),
+  Patch("constant-nan", """fold a comparison of constant NaNs as IEEE 754 has it
+
+    They were equal, so Tensor(math.nan).isnan() was False.""", tests=_fix("constant_nan")),
 ]
 
 LAYERS = [
@@ -184,26 +199,31 @@ LAYERS = [
     that they were, so they fuse. A large scatter gets a kernel, with no atomics:
     a CPU's threads own parts of the table, and a GPU sorts the indices.
 
-    Ops.ARGSORT is a radix sort of unsigned keys. NaN sorts as the largest value.""",
-        ("uop/index.py", "uop/one_hot.py", "mixin/index/*.py", "schedule/kernel/statements.py", "schedule/index/*.py"),
-        ("test/index_helpers.py", *_unit("index", "kernels", "in_place", "gpu"), *_unit("kernel", "statements")),
+    Ops.ARGSORT is a radix sort of unsigned keys. NaN sorts as the largest value.
+    With a count, as for topk, it selects.""",
+        ("uop/index.py", "uop/one_hot.py", "uop/narrow.py", "mixin/index/*.py", "schedule/kernel/statements.py", "schedule/kernel/vector.py",
+         "schedule/index/*.py"),
+        ("test/index_helpers.py", *_unit("index", "kernels", "in_place", "gpu", "topk"), *_unit("kernel", "statements")),
         _unit("index", "values", "contexts", "properties", "backends", "sort", "compact"),
         upstream_tests=(Edit("../test/backend/test_edgecases.py", "TestNaNEdgeCases.test_sort_with_nan", "Attribute expectedFailure",
                              "replace", ""),),
         aliases=("index-in-place", "sort", "index-gpu", "compact")),
-  Patch("loops", """add Tensor.scan, and run readouts and scans of matrices as loops
+  Patch("loops", """add Tensor.scan and while_loop, and run readouts and scans of matrices as loops
 
     Ops.LOOP takes its steps in order. Its batch axes go to threads, vectors and
     workgroups, and all its steps run in one kernel. Its gradient is a LOOP the
-    other way, which recomputes a large carry from checkpoints.
+    other way, which recomputes a large carry from checkpoints. Scans, sorts and
+    index ops in a step are inner loops, and writes into the carry are in place.
+    Tensor.while_loop and Tensor.searchsorted are such loops too.
 
     A pointwise scan whose states are only reduced becomes such a loop, and
     never stores them. So does an associative scan of matrices.""",
-        ("uop/loop.py", "uop/lanes.py", "uop/batch.py", "mixin/loop/*.py", "mixin/scan/slices.py",
-         "schedule/kernel/assign.py", "schedule/kernel/vector.py", "schedule/loop/*.py", "schedule/readout/*.py"),
-        ("test/scan_lowerings.py", "test/scan_models.py", "test/loop_*.py", *_unit("loop", "kernels", "schedules"), *_unit("kernel", "limits"),
+        ("uop/loop.py", "uop/lanes.py", "uop/batch.py", "uop/writes.py", "engine/repeat.py", "mixin/loop/*.py", "mixin/scan/slices.py",
+         "schedule/kernel/assign.py", "schedule/loop/*.py", "schedule/readout/*.py"),
+        ("test/scan_lowerings.py", "test/scan_models.py", "test/loop_*.py",
+         *_unit("loop", "kernels", "schedules", "nested", "tables", "while", "draws", "backends"), *_unit("kernel", "limits"),
          *_unit("scan", "slices", "gpu"), *_unit("cumulative", "long")),
-        (*_unit("loop", "api", "checkpoints"), *_unit("readout", "*"),
+        (*_unit("loop", "api", "checkpoints", "search"), *_unit("readout", "*"),
          *_unit("scan", "lowerings", "properties", "contexts", "backends", "order", "maxima")),
         aliases=("readout", "staging", "readout-epilogues", "replay", "sequential", "batch-axes", "step-kernel", "step-simd", "stretches", "slices")),
 ]

@@ -35,10 +35,10 @@ def forced(name):
 
 @contextlib.contextmanager
 def forced_sort(form):
-  """With "chunks", a CPU splits a lane in three."""
+  """With "chunks", a CPU splits a lane in three. topk ends in a sort too."""
   def radix(*args, planned=plan.radix): return planned(*args)._replace(chunks=3) if form == "chunks" and not has_local() else planned(*args)
   with Context(SCACHE=0), mock.patch.object(plan, "fuses", lambda _: form == "ranks"), mock.patch.object(plan, "radix", side_effect=radix) as asked:
-    yield
+    with mock.patch.object(plan, "MOST_SELECTED", 0): yield
     assert asked.called == (form != "ranks")
 
 def ids(*shape, low=0, high, seed=0, dtype=np.int32): return np.random.default_rng([seed, *shape]).integers(low, high, shape).astype(dtype)

@@ -1,15 +1,25 @@
 """Steps that run on tinygrad and on torch, and Tensor.scan as a plain loop in float64."""
+import pytest
 import torch
-from tinygrad import Tensor
+from tinygrad import Device, Tensor
 from test.scan_helpers import compare, kernels, leaves, tree_map
 
-def python_loop(xs, fn, initial, axis=0, reverse=False):
+on_cpu = pytest.mark.skipif(Device.DEFAULT != "CPU", reason="counts the kernels or the ops of a CPU")
+
+def python_loop(xs, fn, initial, axis=0, reverse=False, redraw=None):
   def as_tensor(v): return torch.tensor(v, dtype=torch.float64 if isinstance(v, float) else None) if not torch.is_tensor(v) else v
   carry, ys = tree_map(as_tensor, initial), []
   for i in range(leaves(xs)[0].shape[axis])[::-1 if reverse else 1]:
     carry, y = fn(carry, tree_map(lambda x: x.select(axis, i), xs))
     ys.append(y)
   return carry, None if ys[0] is None else tree_map(lambda *steps: torch.stack(steps[::-1] if reverse else steps, axis), *ys)
+
+def python_while(carry, cond, body, *, max_steps):
+  steps = torch.zeros(cond(carry).shape, dtype=torch.int32)
+  while (runs := cond(carry) & (steps < max_steps)).any():
+    carry = tree_map(lambda new, old: torch.where(runs.reshape(runs.shape + (1,) * (old.ndim - runs.ndim)), new, old), body(carry), carry)
+    steps = steps + runs
+  return carry, steps
 
 def compare_scan(program, *arrays, **kwargs):
   """As `compare`, for program(scan, *inputs) with the sequential scan."""

@@ -27,6 +27,16 @@ _INDEXING = [Case("scatter_reduce", (4_000_000,), bins=4096), Case("scatter_redu
              Case("argsort", (2**17,)), Case("top_p", (2**17,))]
 _OTHER_INDEXING = [Case("Zipf embedding gradient", (8192, 256), bins=32_000), Case("argsort", (256, 1024), 1), Case("topk", (2**17,)),
                    Case("argsort", (512,)), Case("argsort", (1024, 64), 1), *[Case("scatter_reduce", (n,), bins=512) for n in (512, 1024)]]
+_PROGRAMS = [*[Case("rnnt", shape, grad=True) for shape in [(8, 200, 51), (3, 411, 87), (16, 500, 101)]],
+             *[Case("ctc", shape, grad=True) for shape in [(8, 200, 50), (3, 411, 87), (16, 500, 100)]],
+             *[Case("edit distance", shape) for shape in [(1, 2000, 2000), (37, 301, 411), (1, 6400, 6400)]],
+             *[Case("particle filter", shape) for shape in [(1, 100, 4000), (7, 61, 1500), (1, 100, 40_000)]],
+             *[Case("dtw", shape) for shape in [(1, 100, 1500), (13, 211, 97), (1, 1000, 1500)]],
+             *[Case("beam search", shape) for shape in [(1, 100, 1000), (5, 43, 777), (10, 100, 1000)]],
+             *[Case("elo", (n,)) for n in (20_000, 77_777, 200_000)], *[Case("while_loop", (n,)) for n in (50_000, 7_001, 500_000)]]
+_SELECTION = [*[Case("topk", shape, 1) for shape in [(32, 151_936), (7, 50_257), (320, 151_936)]],
+              *[Case(kind, (n,), bins=bins) for kind in ("searchsorted", "multinomial")
+                for n, bins in [(10**5, 50_257), (30_011, 999), (10**6, 500_000)]]]
 _POINTWISE = [*[Case(kind, *layout) for kind in ("cumsum", "cumprod", "cummax", "logcumsumexp", "affine")
                 for layout in [((2**22,), 0), ((1024, 4096), 1), ((4096, 1024), 0)]],
               Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (64, 6553, 5), 1), Case("cummax", (64, 2730, 12), 1),
@@ -60,6 +70,8 @@ def _core(args:argparse.Namespace) -> None: _versus_peers("Scans", _CORE, args)
 def _awkward(args:argparse.Namespace) -> None: _versus_peers("Awkward shapes", _AWKWARD, args)
 def _sums(args:argparse.Namespace) -> None: _versus_peers("Sums of other shapes, and beyond the cache", _SUMS, args)
 def _recurrences(args:argparse.Namespace) -> None: _versus_peers("Matrices and sequential scans", _RECURRENCES, args)
+def _programs(args:argparse.Namespace) -> None: _versus_peers("Dynamic programs and simulations", _PROGRAMS, args)
+def _selection(args:argparse.Namespace) -> None: _versus_peers("Selecting and searching", _SELECTION, args)
 def _tree(args:argparse.Namespace) -> None: _versus_peers("Large matrices", [Case("matmul", (256, 64, 64))], args)
 def _compaction(args:argparse.Namespace) -> None: _versus_peers("Stream compaction", _COMPACTION, args)
 def _recipes(args:argparse.Namespace) -> None: _versus_peers("Recipes", _RECIPES, args)
@@ -84,7 +96,7 @@ def _readouts(args:argparse.Namespace) -> None:
 def _clangs(args:argparse.Namespace) -> None:
   if missing := [clang for clang in args.clangs if not shutil.which(clang)]: return print(f"\nSkipped the study of clangs: no {missing[0]} on PATH")
   names = ["ours", *[f"CC={clang}" for clang in args.clangs]]
-  for title, cases in ("Pointwise scans", _POINTWISE), ("Readouts and steps", _HEADLINE_LOOPS):
+  for title, cases in ("Pointwise scans", _POINTWISE), ("Readouts and steps", [*_HEADLINE_LOOPS, *_PROGRAMS[::3], *_SELECTION[::3]]):
     races = {case: race(case, names, args.rounds) for case in cases if args.only in str(case)}
     _table(f"{title} by clang, ms", ["Work", *names, "Slowest over ours"],
            ([case, *map(_ms, r.values()), _times(max(r[name].steady for name in names[1:]) / r["ours"].steady)] for case, r in races.items()))
@@ -185,9 +197,9 @@ def _beyond_memory(args:argparse.Namespace) -> None:
   _table("Gated linear attention with gradients, checked at both ends", ["Shape", "States, GB", "Machine, GB", "Peak, GB", "Seconds"],
          [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
 
-_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _tree, _recipes, _compaction, _indexing, _clangs,
-                                                    _eager, _scaling, _memory, _chains, _compiling, _alignment, _first_patch, _plans, _lanes,
-                                                    _sweep, _huge, _beyond_memory)}
+_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _programs, _tree, _recipes, _compaction,
+                                                    _indexing, _selection, _clangs, _eager, _scaling, _memory, _chains, _compiling, _alignment,
+                                                    _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")
@@ -199,11 +211,10 @@ def _describe_machine() -> str:
 
 def _rewrite_docs(args:argparse.Namespace) -> None:
   """Fills each block between <!-- bench NAME --> and <!-- /bench --> with what that study prints."""
-  def filled(block:re.Match[str]) -> str:
-    with contextlib.redirect_stdout(printed := io.StringIO()): (_STUDIES | {"machine": _machine})[block[1]](args)
-    return f"<!-- bench {block[1]} -->\n{printed.getvalue()}\n<!-- /bench -->"
   for page in _ROOT / "docs/performance.md", _ROOT / "PR_DESCRIPTION.md":
-    page.write_text(re.sub(r"<!-- bench (\w+) -->.*?<!-- /bench -->", filled, page.read_text(), flags=re.S))
+    for name, old in re.findall(r"<!-- bench (\w+) -->(.*?)<!-- /bench -->", page.read_text(), flags=re.S):
+      with contextlib.redirect_stdout(printed := io.StringIO()): (_STUDIES | {"machine": _machine})[name](args)
+      page.write_text(page.read_text().replace(f"<!-- bench {name} -->{old}", f"<!-- bench {name} -->\n{printed.getvalue()}\n"))
 
 def _machine(args:argparse.Namespace) -> None: print(f"\n{_describe_machine()}, {args.rounds} rounds.")
 

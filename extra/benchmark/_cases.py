@@ -5,6 +5,10 @@ import numpy as np
 CUMULATIVE = ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp")
 GAMMA, LAMBDA = .99, .95
 TOP_K, TOP_P = 50, .9
+BEAMS, ELO_RATE = 8, .1
+ESCAPE_STEPS = 1000  # Euler steps of x' = 1 + x*x, until x reaches 10. each lane has its own step size
+# a particle filter and multinomial draw their own numbers, and a step count can be off by one
+TOLERANCES = {"particle filter": 5e-2, "multinomial": 5e-2, "while_loop": 2e-3}
 
 class Case(NamedTuple):
   kind: str
@@ -59,7 +63,18 @@ def inputs(case:Case) -> list[np.ndarray]:
     case "kalman":
       motion, noise = np.kron([[1, .1], [0, 1]], np.eye(2)), np.kron([[1e-3 / 3, 5e-3], [5e-3, .1]], np.eye(2))
       arrays = [np.float32(a) for a in (uniform((*shape[:-1], 2), -1).cumsum(-2), motion, noise, np.eye(2, 4), np.eye(2) / 4, np.zeros(4), np.eye(4))]
+    case "ctc": arrays = [uniform((*shape[:2], 32)), rng.integers(1, 32, (shape[0], shape[2]), np.int32)]
+    case "rnnt": arrays = [distribution(*shape, 4), rng.integers(1, 4, (shape[0], shape[2] - 1), np.int32)]
+    case "dtw": arrays = [uniform()]
+    case "edit distance": arrays = [rng.integers(0, 4, (shape[0], n), np.int32) for n in shape[1:]]
+    case "beam search": arrays = [rng.standard_normal((shape[2],) * 2, np.float32), rng.integers(0, shape[2], shape[0], np.int32)]
+    case "particle filter": arrays = [rng.standard_normal((shape[0], shape[2]), np.float32), uniform(shape[:2], -.5).cumsum(1)]
+    case "elo": arrays = [(rng.integers(0, shape[0], (shape[0], 1)) + [0, 1] * rng.integers(1, shape[0], (shape[0], 1))).astype(np.int32) % shape[0],
+                          uniform().round(), uniform(low=-1)]
+    case "while_loop": arrays = [np.minimum(.05 * rng.exponential(size=shape), 1).astype(np.float32)]
+    case "searchsorted": arrays = [np.sort(uniform((case.bins,))), uniform()]
+    case "multinomial": arrays = [uniform((case.bins,)) * np.linspace(0, 1, case.bins, dtype=np.float32)]
     case _: raise ValueError(f"unknown kind {case.kind!r}")
-  return arrays + [uniform(shape[:1] if case.kind == "crf" else arrays[0].shape)] * case.grad
+  return arrays + [uniform(shape[:1] if case.kind in ("crf", "ctc", "rnnt") else arrays[0].shape)] * case.grad
 
 def affine(left:tuple, right:tuple) -> tuple: return left[0] * right[0], right[0] * left[1] + right[1]

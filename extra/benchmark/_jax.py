@@ -3,6 +3,7 @@ from typing import Any, Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from extra.benchmark import _jax_loops
 from extra.benchmark._cases import GAMMA, LAMBDA, TOP_K, TOP_P, Case, affine
 
 def warm_up() -> None: jax.jit(lambda x: x + 1)(jnp.ones(3)).block_until_ready()
@@ -74,6 +75,8 @@ def _top_p(logits:Any, uniform:Any) -> Any:
 
 def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
   axis, reverse = case.axis, case.reverse
+  if contender == "lax.scan by diagonals": return _jax_loops.BY_DIAGONALS
+  if contender == "lax.scan by bits": return _jax_loops.BY_BITS
   if contender == "jax op": return {
     "cumsum": lambda x: jax.lax.cumsum(x, axis, reverse),
     "logcumsumexp": lambda x: jax.lax.cumlogsumexp(x, axis),
@@ -86,6 +89,8 @@ def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
     "topk": lambda x: jax.lax.top_k(x, TOP_K)[0],
     "argsort": jnp.argsort,
     "top_p": _top_p,
+    "searchsorted": jnp.searchsorted,
+    "multinomial": lambda weights: jax.random.choice(jax.random.key(0), case.bins, case.shape, p=weights),
   }
   scan = _sequential if contender == "lax.scan" else _parallel
   def h(a:Any, b:Any, axis:int, reverse:bool=False) -> Any: return scan(affine, (a, b), reverse, axis, identity=(1, 0), keep=lambda y: y[1])
@@ -103,6 +108,7 @@ def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
   }
   if contender != "lax.scan": return programs
   def batched(program:Callable[..., Any], *axes:int|None) -> Callable[..., Any]: return jax.vmap(program, axes) if len(case.shape) > 2 else program
+  programs |= _jax_loops.programs(case)
   return programs | {"mamba": _fused_mamba, "gla": _fused_attention, "mamba2": _fused_attention, "gru": _gru, "delta": _delta_rule,
                      "hmm": batched(_vector_hmm, None, None, 0), "crf": batched(_crf, None, None, 0, 0),
                      "kalman": batched(_classic_kalman, 0, *[None] * 6)}

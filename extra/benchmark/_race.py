@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Sequence
 import numpy as np
 from extra._stack import UNTIL
-from extra.benchmark._cases import Case
+from extra.benchmark._cases import TOLERANCES, Case
 from extra.benchmark._worker import Worker
 from extra.export import stage
 from extra.vendor import _ROOT, _STOCK, _stock, _write_tree
 
-PEERS = ("torch", "torch chunked", "torch in place", "jax op", "associative_scan", "lax.scan")
+PEERS = ("torch", "torch chunked", "torch in place", "jax op", "associative_scan", "lax.scan", "lax.scan by diagonals", "lax.scan by bits")
 
 @dataclass
 class Result:
@@ -41,7 +41,8 @@ def _worker_for(contender:str) -> Worker:
 def _check(case:Case, contender:str, got:list[np.ndarray], want:list[np.ndarray]) -> None:
   if contender == "tinygrad loop": want = [want[0][tuple(map(slice, got[0].shape))]]
   # a peer is held to less: a float32 loop drifts over millions of steps
-  tolerance = 2e-2 if contender in PEERS else 1e-3
+  tolerance = max(2e-2 if contender in PEERS else 1e-3, TOLERANCES.get(case.kind, 0))
+  if case.kind == "multinomial": got, want = ([np.quantile(draws, np.linspace(.1, .9, 9))] for draws in (got[0], want[0]))
   for g, w in zip(got, want, strict=True):
     if g.shape != w.shape or not np.abs(g - w).max() <= (tolerance * np.abs(w).max() if w.dtype.kind == "f" else 0):
       raise AssertionError(f"{contender} is wrong on {case}")

@@ -6,7 +6,7 @@ import numpy as np
 from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit, Variable
 from tinygrad.codegen import to_program_cache
 from tinygrad.schedule import schedule_cache
-from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, TOP_K, TOP_P, Case, affine
+from extra.benchmark._cases import BEAMS, CUMULATIVE, ELO_RATE, ESCAPE_STEPS, GAMMA, LAMBDA, TOP_K, TOP_P, Case, affine
 
 LOOP_STEPS = 1024
 
@@ -32,8 +32,19 @@ def _attention_in_order(q:Tensor, k:Tensor, v:Tensor, log_gate:Tensor) -> Tensor
 # the contender "Tensor.scan" runs these in place of the recipes, which use associative_scan
 _IN_ORDER: dict[str, Callable[..., Tensor]] = {"mamba": _mamba_in_order, "gla": _attention_in_order, "mamba2": _attention_in_order}
 
+def _elo(players:Tensor, scores:Tensor, ratings:Tensor) -> Tensor:
+  def game(ratings:Tensor, x:tuple[Tensor, Tensor]) -> tuple[Tensor, None]:
+    pair = ratings[x[0]]
+    change = ELO_RATE * (x[1] - (pair[0] - pair[1]).sigmoid())
+    return ratings.scatter_reduce(0, x[0], change.stack(-change), "sum"), None
+  return Tensor.scan((players, scores), game, ratings)[0]
+
+def _escape(rates:Tensor) -> Tensor:
+  return rates.const_like(0).while_loop(lambda x: x < 10, lambda x: x + rates * (1 + x * x), max_steps=ESCAPE_STEPS)[1].float()
+
 def _program(case:Case) -> Callable[..., Any]:
-  from extra.recipes import hmm, kalman, linear_attention, mamba, recurrent, returns, rnn, sampling, segmented
+  from extra.recipes import alignment, decoding, distance, hmm, kalman, linear_attention, mamba, particles
+  from extra.recipes import recurrent, returns, rnn, sampling, segmented
   if case.kind == "cumsum" and case.reverse: return lambda x: x.associative_scan(Tensor.add, case.axis, True)
   if case.kind in CUMULATIVE: return lambda x: getattr(x, case.kind)(case.axis)
   programs: dict[str, Callable[..., Any]] = {
@@ -66,6 +77,16 @@ def _program(case:Case) -> Callable[..., Any]:
     "gru": lambda x, *weights: rnn.gru(x, rnn.Weights(*weights))[0],
     "delta": lambda *xs: linear_attention.gated_delta_rule(*xs)[0],
     "kalman": lambda y, *model: kalman.kalman_filter(kalman.Model(*model), y),
+    "ctc": lambda logits, targets: alignment.ctc_loss(logits.log_softmax(2), targets),
+    "rnnt": alignment.rnnt_loss,
+    "dtw": lambda cost: distance.dtw(cost)[0],
+    "edit distance": distance.edit_distance,
+    "beam search": lambda table, start: decoding.beam_search(lambda _, tokens: ((), table[tokens]), (), start, BEAMS, case.shape[1])[:2],
+    "particle filter": lambda *xs: particles.particle_filter(lambda x: x + x.randn_like(), lambda x, y: -(x - y[:, None]).square() / 2, *xs).means,
+    "elo": _elo,
+    "while_loop": _escape,
+    "searchsorted": lambda edges, values: edges.searchsorted(values),
+    "multinomial": lambda weights: weights.multinomial(case.shape[0], replacement=True),
   }
   return programs[case.kind]
 

@@ -2,7 +2,7 @@
 from typing import Any, Callable, Iterable
 import numpy as np
 import torch
-from extra.benchmark import _chunked
+from extra.benchmark import _chunked, _torch_loops
 from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, TOP_K, TOP_P, Case
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -114,13 +114,15 @@ def _program(case:Case) -> Callable[..., Any]:
     "argsort": lambda x: x.argsort(stable=True),
     "topk": lambda x: x.topk(TOP_K)[0],
     "top_p": _top_p,
+    "searchsorted": torch.searchsorted,
+    "multinomial": lambda weights: weights.multinomial(case.shape[0], replacement=True),
     "hmm": _hmm,
     "crf": _crf,
     "kalman": _kalman,
     "gru": _gru,
     "delta": _delta_rule,
   }
-  return programs[case.kind]
+  return (programs | _torch_loops.programs(case))[case.kind]
 
 CHUNKED: dict[str, Callable[..., Any]] = {"gla": _chunked.gated_linear_attention, "mamba2": _chunked.gated_linear_attention,
                                           "mlstm": _chunked.mlstm, "delta": _chunked.gated_delta_rule}

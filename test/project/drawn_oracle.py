@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from tinygrad import Tensor
 from test.project.drawn_programs import Program
-from test.loop_helpers import python_loop
+from test.loop_helpers import python_loop, python_while
 from test.scan_helpers import affine, sequential, uniform, where
 from test.scan_models import amax
 
@@ -23,12 +23,26 @@ def shift(x, axis, by):
   padding = (0, 0) * (x.ndim - 1 - axis % x.ndim) + (by, -by)
   return torch.nn.functional.pad(x, padding) if torch.is_tensor(x) else x.pad(padding)
 
+def places(x, axis):
+  """Fixed indices along an axis, of the shape of `x`, with duplicates."""
+  index = np.random.default_rng(0).integers(0, x.shape[axis], tuple(x.shape))
+  return torch.tensor(index) if torch.is_tensor(x) else Tensor(index.astype(np.int32))
+
+def written(x, axis, index, value):
+  (x := x.clone())[(slice(None),) * axis + (index,)] = value
+  return x
+
+def while_loop(x, *args, **kwargs): return (python_while if torch.is_tensor(x) else Tensor.while_loop)(x, *args, **kwargs)[0]
+def searched(edges, x): return torch.searchsorted(edges.detach(), x.detach().contiguous()) if torch.is_tensor(x) else edges.searchsorted(x)
+def is_drawn(x): return (torch.rand_like(x) if torch.is_tensor(x) else x.rand_like()) < 1
+
 def weighted(x):
   """A sum in which every element has a weight of its own, so that a gradient in the wrong place shows."""
   weights = np.asarray(uniform(*x.shape, low=.5, high=1.5))
   return (x * (torch.tensor(weights) if torch.is_tensor(x) else Tensor(weights))).sum()
 
-FUNCTIONS = {fn.__name__: fn for fn in (affine, at, full_like, max_plus, shift, weighted, where)} | {"amax": largest}
+FUNCTIONS = {fn.__name__: fn for fn in (affine, at, full_like, is_drawn, max_plus, places, searched, shift, weighted, where, while_loop, written)}
+FUNCTIONS |= {"amax": largest}
 
 # ***** running *****
 

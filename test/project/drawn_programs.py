@@ -85,7 +85,7 @@ class Draft:
 
 # ***** steps of Tensor.scan *****
 
-CARRY_SHAPES = [(1,), (2,), (5,), (16,), (2, 2), (3, 3), (8, 8), (4, 3), (7, 8), (17, 4), (1, 20), (9, 16), (2, 4, 4), (3, 2, 5)]
+CARRY_SHAPES = [(1,), (2,), (5,), (16,), (2, 2), (3, 3), (8, 8), (4, 3), (7, 8), (17, 4), (1, 20), (9, 16), (2, 4, 4), (3, 2, 5), (70,)]
 STEP_COUNTS = [1, 1, 2, 3, 3, 4, 7]
 
 # Each has the carry's shape, as {a} does. {b} broadcasts to it
@@ -93,6 +93,14 @@ POINTWISE = ["{a} + {b}", "{a} * {b}", "({a} + {b}) * 2", "{a} - 0.5 * {b}", "({
              "{a}.maximum({b})", "where({b} > 0.1, {a}, -{b})"]
 MIXING = ["{a}.flip({axis})", "shift({a}, {axis}, 1)", "{a}.roll(1, {axis})", "{a}.softmax({axis})", "{a}.cumsum({axis}) / 4",
           "{a} - {a}.mean({axis}, keepdim=True)", "{a} * ({a} * {b}).mean()", "{a} - amax({a} + {b}, {axis}, keepdim=True)"]
+LOOPS = ["({a} + {b}).logcumsumexp({axis}) / 4", "({a} + {b}).cummax({axis})[0]", "({a} * {b}).sort({axis})[0]",
+         "{a} - ({a} + {b}).topk(1, {axis})[0]", "{a}.gather({axis}, places({a}, {axis}))",
+         "{a}.scatter_reduce({axis}, {a}.argmax({axis}, True), amax({a} * {b}, {axis}, True), 'sum')",
+         "{a}.scatter({axis}, {a}.argmin({axis}, True), ({a} + {b}).mean({axis}, True))",
+         "written({a}, {axis}, ({a} * {b}).argmax() % {a}.shape[{axis}], {b}.mean())",
+         "scan({a}, lambda g, v: ((g := (g + v).tanh()), g), ({a} * {b}).mean({axis}), {axis})[1]",
+         "while_loop({a}, lambda v: v.abs() > .3, lambda v: v * .6 + {b} * .1, max_steps=3)",
+         "{a} + searched({a}.flatten().sort()[0], {b} - .37) * .01", "where(is_drawn({a}), {a} + {b}, 0 * {a})"]
 BIASED = ["({a} + {b}) * 2", "({a} - {b}) * 0.5", "({a} + {b}).tanh()"]
 TRANSPOSE = "{a}.transpose(-1, -2).reshape({a}.shape)"
 
@@ -112,7 +120,7 @@ class StepDraft(Draft):
     for i in range(self.pick(0, 1, 2)): self.capture(i)
     ys = self.step(carries, xs)
     lasts = [f"last{i}" for i in range(len(carries))]
-    self.lines.append(f"{as_tuple(lasts)}, ys = scan({as_tuple(xs)}, step, {as_tuple(initial)}, {axis}, reverse={self.chance(.3)})")
+    self.lines.append(f"{as_tuple(lasts)}, ys = scan({as_tuple(xs)}, step, {as_tuple(initial)}, {axis}, reverse={self.chance(.3)}, redraw=True)")
     return self.finish("scan", self.some(lasts + [self.after(i, axis) for i in range(ys)]))
 
   def initial(self, i:int) -> str:
@@ -156,7 +164,7 @@ class StepDraft(Draft):
   def expression(self, a:str) -> str:
     if self.chance(.08): return f"{a} @ {self.new_input('W', (self.shape[-1],) * 2, -.4, .4)}"
     if self.chance(.12) and len(self.shape) > 1: return TRANSPOSE.format(a=a)
-    form = self.pick(*self.pick(NEUTRAL, POINTWISE, POINTWISE, MIXING))
+    form = self.pick(*self.pick(NEUTRAL, POINTWISE, POINTWISE, MIXING, LOOPS))
     b = self.pick(self.recent(), *self.values, *self.operands)
     return form.format(a=a, b=b, axis=self.rng.randrange(len(self.shape)))
 

@@ -11,3 +11,6 @@ def test_wrong_result_is_refused(got):
 def test_stock_runs_beside_ours():
   results = race(Case("cumsum", (2000,)), ["ours", "stock", "torch"], rounds=1)
   assert list(results) == ["ours", "stock", "torch"] and results["ours"].kernels == 1 < results["stock"].kernels
+
+def test_stock_builds_a_case_from_the_table_of_programs():
+  assert list(race(Case("scatter_reduce", (9,), bins=4), ["stock"], rounds=1)) == ["stock"]

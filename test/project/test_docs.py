@@ -23,6 +23,11 @@ def test_docstring_of_scan(capsys):
   for code in examples(inspect.getdoc(Tensor.scan)): exec(code, {"Tensor": Tensor})
   assert capsys.readouterr().out.splitlines() == ["5.25 [8.  5.  4.5]", "[1.5 1.  1. ]"]
 
+@pytest.mark.parametrize("name,printed", [("while_loop", "[ 1  1 53] [  0   8 100]"), ("searchsorted", "[0 1 4] [0 3 4]")])
+def test_docstrings_of_the_other_loops(name, printed, capsys):
+  for code in examples(inspect.getdoc(getattr(Tensor, name))): exec(code, {"Tensor": Tensor})
+  assert capsys.readouterr().out.strip() == printed
+
 @pytest.mark.parametrize("op", ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "masked_select", "nonzero"])
 def test_docstrings_of_the_rewired_ops(op, capsys):
   scope = {"Tensor": Tensor}

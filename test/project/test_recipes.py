@@ -401,7 +401,9 @@ class TestAssociativity:
 @pytest.mark.parametrize("name,expected", [("linear_attention", "the results agree"), ("rnn", "the results agree"),
                                            ("mamba", "gradient of A_log"), ("kalman", "wrote nile.png"), ("hmm", "F L L"),
                                            ("returns", "[1.75, 1.5, 1.0, inf, inf, 5.0]"), ("associativity", "not associative"),
-                                           ("recurrent", "LRU: accuracy 1.000"), ("sampling", "[1, 3]"), ("segmented", "[10, 0, 5]")])
+                                           ("recurrent", "LRU: accuracy 1.000"), ("sampling", "[1, 3]"), ("segmented", "[10, 0, 5]"),
+                                           ("alignment", "aligned -cc---att-"), ("distance", "3 edits"), ("decoding", "[[2, 3, -1, -1]"),
+                                           ("particles", "of the filter 0."), ("filters", "[0.5, 0.75, 0.875,")])
 def test_runs_as_a_script(name, expected, tmp_path, monkeypatch, capsys, pytestconfig):
   monkeypatch.chdir(tmp_path)
   monkeypatch.setattr(sys, "argv", [name])

@@ -13,6 +13,7 @@ class IndexInfo:
   op: Ops = Ops.STORE   # how a SCATTER joins. STORE overwrites. for ADD, MUL and MAX, the table holds the identity. MAX gets no NaN
   unique: bool = False  # no index that is in range occurs twice in a lane
   bits: int = 0         # of an ARGSORT's keys
+  count: int = 0        # of its positions that are wanted. 0 is all
 
   @staticmethod
   def shard_axis(node:UOp) -> int|None:
@@ -32,9 +33,9 @@ def accumulate(op:Ops, shape:tuple[sint, ...], index:UOp, src:UOp, axis:int) -> 
   table = UOp.const(identity_element(op, src.dtype), src.dtype).expand(shape)
   return UOp(Ops.SCATTER, src=(table, index, src), arg=IndexInfo(axis, op))
 
-def argsort(keys:UOp, axis:int, bits:int) -> UOp:
+def argsort(keys:UOp, axis:int, bits:int, count:int=0) -> UOp:
   """The positions that sort unsigned keys, and keep equal ones in order."""
-  return UOp(Ops.ARGSORT, src=(keys,), arg=IndexInfo(axis, bits=bits))
+  return UOp(Ops.ARGSORT, src=(keys,), arg=IndexInfo(axis, bits=bits, count=count))
 
 # ***** shapes *****
 

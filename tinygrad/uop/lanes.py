@@ -1,15 +1,17 @@
 # A batch axis is one that no op of the step mixes along. Each index along it is a lane, which can run by itself.
 from __future__ import annotations
-import functools
+import functools, operator, weakref
 from dataclasses import replace
 from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TypeGuard
 from tinygrad.helpers import prod
+from tinygrad.uop.index import index_axis, table_axis
 from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role
 from tinygrad.uop.ops import GroupOp, Ops, UOp, sint, ssimplify
 from tinygrad.uop.scan import MARKERS, operands, stand_in
 
 # where each batch axis is in a value, or None if the value is the same in all its lanes.
-# a reduce drops the leading axes of its src, so one that an output is reduced over counts back from 0
+# a reduce drops the leading axes of its src, so one that an output is reduced over counts back from 0.
+# for an inner LOOP, it is the number of that loop's own batch axis
 Axes = tuple[int|None, ...]
 
 def is_present(axis:int|None) -> TypeGuard[int]: return axis is not None and axis >= 0
@@ -28,6 +30,9 @@ def axis_in(src:UOp, u:UOp, axis:int) -> int|None:
   if u.op in GroupOp.Elementwise|MARKERS|{Ops.EXPAND} or (u.op is Ops.STACK and axis > 0):
     if (d:=axis + src.ndim - u.ndim) < 0 or same_size(src.shape[d], 1): return None
     if same_size(src.shape[d], u.shape[axis]): return d
+  if u.op is Ops.GETTUPLE and src.op is Ops.LOOP: return Inner.of(src).number(u.arg, axis)
+  if u.op is Ops.GETTUPLE and src.op is Ops.SCAN and src.arg.body.pointwise: return axis
+  if u.op in (Ops.SCAN, Ops.ARGSORT) and axis != u.arg.axis: return axis
   if u.op is Ops.PERMUTE: return u.marg[axis]
   if u.op is Ops.FLIP and not u.marg[axis]: return axis
   if u.op in (Ops.PAD, Ops.SHRINK) and same_size(src.shape[axis], u.shape[axis]): return axis
@@ -38,7 +43,12 @@ def axis_in(src:UOp, u:UOp, axis:int) -> int|None:
 
 def same_size(a:sint, b:sint) -> bool: return isinstance(difference:=ssimplify(a - b), int) and difference == 0
 
-def _operand_uses(u:UOp, axes:Axes) -> list[Use]:
+def operand_uses(u:UOp, axes:Axes) -> list[Use]:
+  if u.op is Ops.LOOP: return Inner.of(u).source_uses(axes)
+  if u.op is Ops.GATHER: return [Use(u.src[0], tuple(table_axis(u, axis) for axis in axes)), Use(u.src[1], axes)]
+  if u.op is Ops.SCATTER:
+    if u.arg.axis in axes: raise _Mixes
+    return [Use(u.src[0], axes), *[Use(s, tuple(None if axis is None else index_axis(u, axis) for axis in axes)) for s in u.src[1:]]]
   return [Use(s, tuple(None if axis is None else axis_in(s, u, axis) for axis in axes)) for s in operands(u)]
 
 def resized(shape:Sequence[sint], axes:Axes, sizes:Sequence[sint]) -> tuple[sint, ...]:
@@ -77,7 +87,7 @@ def _walk(loop:Loop, roots:Iterable[Use]) -> Iterator[Use]:
     seen.add(use)
     yield use
     if use.value in results: todo.append(Use(results[use.value], use.axes))
-    elif use.value in loop.varying and use.value not in loop.params: todo += _operand_uses(*use)
+    elif use.value in loop.varying and use.value not in loop.params: todo += operand_uses(*use)
 
 def _carry_axes(loop:Loop, known:dict[UOp, Axes], root:Use) -> dict[UOp, Axes]|None:
   """Adds the axis that `root` needs of each carry, unless one is needed along two."""
@@ -143,6 +153,44 @@ def shard_axis(node:UOp, output:int) -> int|None:
   if all(x.axis is None for x in node.src) or (lanes:=sharded_lanes(loop:=node.arg.open(node.src))) is None: return None
   return lanes.stored_axes(loop, output)[0]
 
+# ***** a loop in a step *****
+
+_inner: weakref.WeakKeyDictionary[UOp, Inner] = weakref.WeakKeyDictionary()
+
+class Inner:
+  """What it captures may vary with the outer step, so that counts as given."""
+  def __init__(self, loop:Loop):
+    self.loop = replace(loop, given=tuple(loop.captured), outside=frozenset())
+    self.batch_axes = batch_axes(self.loop)
+    self.known_uses: dict[Axes, list[Use]] = {}
+
+  @staticmethod
+  def of(node:UOp) -> Inner:
+    if node not in _inner: _inner[node] = Inner(node.arg.open(node.src))
+    return _inner[node]
+
+  def find(self, output:int, axis:int) -> int|None:
+    """The batch axis that an axis of a result runs along, unless another result is reduced over it."""
+    return next((b for b,lanes in enumerate(self.batch_axes)
+                 if lanes.stored_axes(self.loop, output) == (axis,) and not any(is_reduced(d) for d, in lanes.outputs)), None)
+
+  def number(self, output:int, axis:int) -> int:
+    if (found:=self.find(output, axis)) is None: raise _Mixes
+    return found
+
+  def lanes(self, numbers:Axes) -> Lanes:
+    absent = Lanes((1,), ((None,),) * len(self.loop.carry), ((None,),) * len(self.loop.outputs))
+    return functools.reduce(operator.or_, [absent if b is None else self.batch_axes[b] for b in numbers], no_lanes(self.loop))
+
+  def uses(self, numbers:Axes) -> list[Use]:
+    if numbers not in self.known_uses: self.known_uses[numbers] = self.lanes(numbers).uses(self.loop)
+    return self.known_uses[numbers]
+
+  def source_uses(self, numbers:Axes) -> list[Use]:
+    steps, initial = dict(self.loop.inputs), [c.initial for c in self.loop.carry]
+    read = [Use(steps[u], shifted(axes)) if u in steps else Use(u, axes) for u,axes in self.uses(numbers) if u in steps or u in self.loop.given]
+    return [*map(Use, initial, self.lanes(numbers).carry), *read]
+
 # ***** fewer lanes *****
 
 class Part:
@@ -155,7 +203,7 @@ class Part:
     self.of = functools.cache(self._of)
     carry = tuple(self._carry(c, axes) for c,axes in zip(whole.carry, lanes.carry))
     outputs = tuple(out._replace(value=self.of(out.value, axes)) for out,axes in zip(whole.outputs, lanes.outputs))
-    self.loop = replace(whole, carry=carry, inputs=tuple(self.inputs), outputs=outputs)
+    self.loop = replace(whole, carry=carry, inputs=tuple(self.inputs), outputs=outputs, given=())
 
   def _carry(self, c:Carry, axes:Axes) -> Carry:
     initial = self.cut(c.initial, shifted(axes) if c.role is Role.REPLAYED else axes)
@@ -163,8 +211,10 @@ class Part:
 
   def _of(self, u:UOp, axes:Axes) -> UOp:
     if u not in self.whole.varying: return self.cut(u, axes) if any(map(is_present, axes)) or u in self.whole.captured else u
+    if u in self.whole.given: return self.cut(u, axes)
+    if u.op is Ops.LOOP: return Part(Inner.of(u).loop, Inner.of(u).lanes(axes), self.sizes, self.of).loop.node()
     if u in self.whole.params: new = stand_in(u, u.device, resized(u.shape, axes, self.sizes))
-    else: new = self._resize(u, axes, [self.of(*use) for use in _operand_uses(u, axes)])
+    else: new = self._resize(u, axes, [self.of(*use) for use in operand_uses(u, axes)])
     if u in self.steps: self.inputs.append(Input(new, self.cut(self.steps[u], shifted(axes))))
     self.axes[new] = axes
     return new

@@ -3,11 +3,16 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import NamedTuple, Sequence
+from typing import Callable, NamedTuple, Sequence
 from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.helpers import ceildiv, dedup, flatten
-from tinygrad.uop.ops import Ops, UOp, sint, sint_to_uop, ssimplify
+from tinygrad.uop.one_hot import one_hot
+from tinygrad.uop.ops import Ops, UOp, sint, sint_to_uop, ssimplify, to_max_shape
 from tinygrad.uop.scan import Body, Devices, is_const, operands, params, stand_in
+from tinygrad.uop.writes import is_overwrite, overwritten, write_chain
+
+FEW_BINS = 16      # which a step compares with each index. that runs in vectors
+SUM_INTERVAL = 16  # additions in a row, before their rounding is made up for
 
 def is_variable(u:UOp) -> bool: return u.is_bound_var or u.is_variable or (u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU)
 
@@ -15,10 +20,19 @@ def steps_first(x:UOp, axis:int) -> UOp: return x.permute((axis, *range(axis), *
 
 def steps_at(x:UOp, axis:int) -> UOp: return x.permute((*range(1, axis+1), 0, *range(axis+1, x.ndim)))
 
+def step_numbers(length:sint) -> UOp:
+  most = to_max_shape((length,))[0]
+  return UOp.arange(most, dtype=dtypes.int64 if most > dtypes.int32.max else dtypes.int32).cast(dtypes.int32).shrink_to((length,))
+
+def by_lane(x:UOp, like:UOp) -> UOp:
+  """`x` has the leading axes of `like`. The result broadcasts to it."""
+  return x.reshape(x.shape + (1,) * (like.ndim - x.ndim))
+
 class Role(Enum):
   STATE = auto()
   COMPENSATED = auto()  # its result is its param plus a term, and what the additions lose is added back after each stretch
   REPLAYED = auto()     # runs the other way, so each stretch of it is run ahead. `initial` has a checkpoint for each, along axis 0
+  LIMIT = auto()        # for each lane, the position from which steps change no carry. those may be skipped, and then write no output
 
 class Carry(NamedTuple):
   param: UOp
@@ -62,6 +76,14 @@ class Loop:
   def replayed(self) -> tuple[Carry, ...]: return tuple(c for c in self.carry if c.role is Role.REPLAYED)
 
   @property
+  def limit(self) -> Carry|None: return next((c for c in self.carry if c.role is Role.LIMIT), None)
+
+  @property
+  def tables(self) -> dict[Carry, list[UOp]]:
+    """With the chain of writes of each."""
+    return {c: chain for c in self.carry if (chain:=write_chain(c.param, c.result))}
+
+  @property
   def sources(self) -> list[UOp]: return [*[c.initial for c in self.carry], *[x.steps for x in self.inputs], *self.captured]
 
   @functools.cached_property
@@ -96,6 +118,16 @@ class Loop:
       rebuilt[u] = u.replace(src=tuple(rebuilt.get(s, s) for s in u.src))
     return self.with_values(rebuilt[root].src)
 
+  def rewritten(self, rule:Callable[[UOp, UOp], UOp]) -> Loop:
+    """`rule` gets each node of the step as it was, and then on its new srcs."""
+    new: dict[UOp, UOp] = {}
+    for u in self.varying: new[u] = rule(u, u.replace(src=tuple(new.get(s, s) for s in u.src)))
+    return self.with_values([new.get(y, y) for y in self.values])
+
+  def with_small_tables_one_hot(self) -> Loop:
+    def is_small(u:UOp) -> bool: return u.op in (Ops.GATHER, Ops.SCATTER) and u.src[0].max_shape[u.arg.axis] <= FEW_BINS
+    return self.rewritten(lambda _, u: one_hot(u) if is_small(u) else u)
+
   def only(self, outputs:Sequence[int]) -> Loop:
     """Keeps those outputs, and the leaves that they need."""
     kept, results = tuple(self.outputs[i] for i in outputs), {c.param: c.result for c in self.carry}
@@ -114,9 +146,17 @@ class Loop:
     return [node.gettuple(i) for i in range(len(self.outputs))]
 
   def differentiable(self) -> list[UOp]:
-    """The results, from a node that also offers its history: each carry before every step, which the gradient reads."""
-    history = tuple(self.every(c.param) for c in self.carry)
-    return replace(self, outputs=self.outputs + history).results()[:len(self.outputs)]
+    """The results, from a node that also offers its history."""
+    return replace(self, outputs=self.outputs + self.history()).results()[:len(self.outputs)]
+
+  def history(self) -> tuple[Output, ...]:
+    """What the gradient reads: each carry before every step. For a table, that is its last value and what it takes to undo each write."""
+    tables, found = self.tables, list[Output]()
+    for c in self.carry:
+      is_limit_found = c.role is Role.LIMIT and not self.reverse  # the last one tells where each lane stopped
+      found.append(Output(Keep.LAST, c.param) if c in tables or is_limit_found else self.every(c.param))
+      found += [self.every(x) for write in filter(is_overwrite, tables.get(c, ())) for x in (write.src[1], overwritten(write))]
+    return tuple(found)
 
   def node(self) -> UOp:
     step, variables = self.closed()

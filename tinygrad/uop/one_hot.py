@@ -8,21 +8,21 @@ from tinygrad.uop.ops import GroupOp, Ops, UOp, identity_element
 
 LONGEST_CHAIN = 32  # of wheres, one for each index of an overwrite
 FEW_LOOKUPS = 64    # their sum is split like any other, as test_schedule.py expects
-MAX_STEP_WORK = 2**22  # comparisons that cost about as much as launching a step's kernels one by one
+MAX_BODY_WORK = 2**22  # comparisons that cost about as much as launching a tree's kernels
 
 def one_hot(node:UOp) -> UOp:
   if node.op is Ops.GATHER: return _gather(node)
-  if node.op is Ops.ARGSORT: return _argsort(node.src[0], node.arg.axis)
+  if node.op is Ops.ARGSORT: return _argsort(node.src[0], node.arg.axis).shrink_to(node.shape)
   return _overwrite(with_one_pick_axis(node)) if node.arg.op is Ops.STORE else _accumulate(node)
 
-def one_hot_work(node:UOp) -> int: return node.src[-1].max_numel() * node.max_shape[node.arg.axis]
+def one_hot_work(node:UOp) -> int: return node.src[-1].max_numel() * node.src[0].max_shape[node.arg.axis]
 
-def in_a_step(values:Sequence[UOp], step:Container[UOp]) -> list[UOp]:
-  """Gives the index ops of a step the form that a loop can run. A large one stays, and its step then takes several kernels."""
+def in_a_body(values:Sequence[UOp], body:Container[UOp]) -> list[UOp]:
+  """Gives the index ops of an associative body a form that can be batched. A large one stays, and the scan then takes the tree."""
   new: dict[UOp, UOp] = {}
-  for u in (root:=UOp.maketuple(*values)).toposort(lambda u: u in step or u is root, enter_calls=False):
+  for u in (root:=UOp.maketuple(*values)).toposort(lambda u: u in body or u is root, enter_calls=False):
     new[u] = u.replace(src=tuple(new.get(s, s) for s in u.src))
-    if u.op is Ops.GATHER or (u.op in GroupOp.Index and one_hot_work(u) <= MAX_STEP_WORK): new[u] = one_hot(new[u])
+    if u.op is Ops.GATHER or (u.op in GroupOp.Index and one_hot_work(u) <= MAX_BODY_WORK): new[u] = one_hot(new[u])
   return list(new[root].src)
 
 def _gather(node:UOp) -> UOp:

@@ -28,6 +28,9 @@ class TestPlans:
 
   def test_rows(self): compare(lambda _, x, i: x[i.long() if is_torch(i) else i], uniform(7, 4), ids(3, 5, low=-7, high=7))
 
+  def test_one_value_for_all(self):
+    compare(lambda _, x, i, v: scatter(x, 0, i, v.expand(20)), uniform(30), ids(20, high=30), uniform(1))
+
   def test_one_index_for_all(self):
     same(Tensor([1., 2, 3]).scatter_reduce(0, Tensor([1]).expand(9), Tensor([2.]).expand(9), "sum"), [1, 20, 3])
 

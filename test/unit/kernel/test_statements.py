@@ -3,7 +3,7 @@ import pytest
 from tinygrad import Device, Tensor, UOp, dtypes
 from tinygrad.schedule.kernel.builder import Builder
 from tinygrad.schedule.kernel.machine import Machine
-from tinygrad.schedule.kernel.statements import Assign, For, emit
+from tinygrad.schedule.kernel.statements import Assign, For, If, While, emit
 from tinygrad.uop.ops import KernelInfo, Ops
 
 def run(program, values):
@@ -29,6 +29,14 @@ def test_loops_nest_and_an_inner_bound_follows_the_outer_counter():
     digits = For((column,), [Assign(total, total * 10 + x[column])])
     return [For((row,), [Assign(total, UOp.const(0, dtypes.int)), digits, Assign(x[3 - row], total)])]
   assert run(horner, [1, 2, 3, 4]) == [1, 12, 123, 1234]
+
+def test_conditions_see_the_writes_before_them():
+  def program(k, x):
+    (counter,), position = k.loops(4), register(k)
+    body = [Assign(x[counter], x[counter] - 2), If(x[counter] > 0, [Assign(x[counter], x[counter] * 10)]),
+            Assign(position, counter.cast(dtypes.int) + 1)]
+    return [Assign(position, UOp.const(0, dtypes.int)), While(counter, position, body, x[2] > 0)]
+  assert run(program, [5, 1, 2, 7]) == [30, -1, 0, 7]
 
 @pytest.mark.parametrize("dependent", [False, True])
 def test_a_team_meets_only_between_statements_that_depend_on_each_other(dependent):

@@ -53,8 +53,18 @@ class TestResults:
 
   def test_fn_is_traced_once(self):
     fn = mock.Mock(side_effect=lambda h, x: (h, Tensor.rand(3)))
-    noise = Tensor.empty(5).scan(fn, 0)[1].numpy()
+    noise = Tensor.empty(5).scan(fn, 0, redraw=False)[1].numpy()
     assert fn.call_count == 1 and (noise == noise[0]).all() and len(set(noise[0])) == 3
+
+  @pytest.mark.parametrize("start,dtype", [(0, dtypes.int64), (2**40, dtypes.int64), (.1, dtypes.float64), (200, dtypes.uint8)])
+  def test_a_scalar_takes_the_dtype_of_the_step(self, start, dtype):
+    if not supports(dtype): pytest.skip(f"needs {dtype}")
+    (last, copy), _ = Tensor([1, 2], dtype=dtype).scan(lambda c, x: (((c[0] + x).cast(dtype), c[0]), None), (start, type(start)(0)))
+    assert (last.dtype, copy.dtype, last.item()) == (dtype, dtype, start + 1 + 2)
+
+  def test_a_scalar_keeps_its_kind_and_its_value(self):
+    with pytest.raises(TypeError, match="has dtypes.float where initial has dtypes.int"): Tensor([1.]).scan(decay, 0)
+    with pytest.raises(ValueError, match="initial is -1, which does not fit"): Tensor([1], dtype=dtypes.uint8).scan(lambda h, x: (x, None), -1)
 
   def test_in_place_ops_change_no_input(self):
     def step(h, x):
@@ -77,7 +87,7 @@ class TestErrors:
     (lambda h, x: (h, x.sum()), ValueError, r"fn's y of shape \(\) cannot be stacked at axis=1"),
     (lambda h, x: (h, "y"), TypeError, "fn's y must be a Tensor"),
     (lambda h, x: (h, x.numpy()), IndexError, "must not realize"),
-    (lambda h, x: (h, Tensor.empty(4)[:2].assign(x)), ValueError, "must not write its operands into a buffer"),
+    (lambda h, x, captured=Tensor.empty(4): (h, captured[:2].assign(x)), ValueError, "must not write its operands into a buffer"),
   ])
   def test_fn(self, n, fn, error, message):
     with pytest.raises(error, match=message): Tensor.empty(2, n).scan(fn, Tensor.empty(2), axis=1)
@@ -87,6 +97,11 @@ class TestErrors:
     ([(2,), (3,)], 0, ValueError, "differ in length"), ([], 0, ValueError, "at least one Tensor")])
   def test_input(self, shapes, axis, error, message):
     with pytest.raises(error, match=message): Tensor.scan([Tensor.empty(s) for s in shapes], lambda h, x: (h, None), 0, axis)
+
+  def test_a_refused_write_changes_no_tensor(self):
+    captured = Tensor([1., 2, 3]).realize()
+    with pytest.raises(ValueError, match="must not write"): Tensor.empty(4, 2).scan(lambda h, x: (h, captured[:2].assign(x)), 0.)
+    assert captured.tolist() == [1, 2, 3]
 
   def test_devices(self):
     with pytest.raises(ValueError, match="differ in device"): Tensor.empty(2).scan(decay, Tensor.empty((), device=devices(1)[0]))

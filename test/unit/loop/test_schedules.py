@@ -24,6 +24,9 @@ class TestSteps:
     compare_scan(lambda scan, x, a, b: scan(x, lambda c, x: ((c[1].T, c[0], c[2].flip(0) + x), c[0] + c[2]), (a, b, a * b)),
                  uniform(3, 2), uniform(2, 2), uniform(2, 2, seed=1), order=0)
 
+  def test_an_input_that_is_only_handed_on(self):
+    compare_scan(lambda scan, x, h: scan(x, lambda h, x: (h * 2, (x, h)), h), uniform(3, 2), uniform(2), order=0)
+
   def test_lookups(self):
     def program(scan, ids, table, moves): return scan(ids, lambda s, i: ((s := moves[s, i]), table[s]), ids[0] * 0)
     compare_scan(program, abs(ints(4, 5, high=2)), uniform(6, 4), abs(ints(6, 3, high=5)))

@@ -5,8 +5,8 @@ from tinygrad.dtype import dtypes, strong_dtype
 from tinygrad.helpers import argsort, prod
 from tinygrad.uop import index as nodes
 from tinygrad.uop.axis import put
-from tinygrad.uop.ops import Ops, UOp, _broadcast_shape, resolve, sint, to_max_shape
-from tinygrad.uop.scan_tree import fresh
+from tinygrad.uop.ops import GroupOp, Ops, UOp, _broadcast_shape, resolve, sint, to_max_shape
+from tinygrad.uop.scan_tree import PLACEHOLDER, fresh
 
 def strong_uop(x:Any) -> UOp: return x._uop.cast(strong_dtype(x.dtype))
 
@@ -72,13 +72,26 @@ def scatter_reduce(x:Any, axis:int, index:Any, src:Any, reduce:str, include_self
 
 def _reduced(table:UOp, index:UOp, src:UOp, axis:int, reduce:str, include_self:bool) -> UOp:
   def into_bins(op:Ops, values:UOp) -> UOp: return nodes.accumulate(op, table.shape, index, values, axis)
+  if _is_of_an_operand(table) and index.max_numel() < table.max_numel():
+    # as a write of only the bins that it names, a step can make it in place
+    named = _joined(nodes.gather(table, index, axis), src, lambda *args: nodes.gather(into_bins(*args), index, axis), reduce, include_self)
+    if named.dtype == table.dtype: return nodes.overwrite(table, index, named, axis)
+  return _joined(table, src, into_bins, reduce, include_self)
+
+def _is_of_an_operand(x:UOp) -> bool:
+  """Whether it is an operand of a traced function, after views, copies and writes."""
+  while x.op in GroupOp.Movement|{Ops.SCATTER, Ops.AFTER, Ops.STORE, Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD}:
+    x = x.src[1 if x.op in (Ops.AFTER, Ops.STORE) else 0]
+  return x.op is Ops.PARAM and x.arg.name == PLACEHOLDER
+
+def _joined(table:UOp, src:UOp, into_bins:Callable[[Ops, UOp], UOp], reduce:str, include_self:bool) -> UOp:
   join: Callable[[UOp, UOp], UOp]
   if reduce == "prod": result, join = into_bins(Ops.MUL, src.int() if src.dtype == dtypes.bool else src), UOp.mul
   elif reduce == "amax": result, join = _maxima(into_bins, src), UOp.maximum
   elif reduce == "amin": result, join = _maxima(into_bins, src._inverse())._inverse(), UOp.minimum
   else: result, join = into_bins(Ops.ADD, src.cast(src.sum().dtype)), UOp.add
 
-  count = into_bins(Ops.ADD, index.const_like(1, dtypes.int32))
+  count = into_bins(Ops.ADD, src.const_like(1, dtypes.int32))
   result = join(result, table) if include_self else (count > 0).where(result, table)
   # maximum keeps a NaN on its left only
   if include_self and reduce in ("amax", "amin") and table.is_floating_point(): return table.isnan().where(table, result)

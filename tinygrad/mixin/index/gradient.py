@@ -24,7 +24,8 @@ def _overwrite_gradient(dy:UOp, node:UOp) -> tuple[UOp|None, ...]:
   if node.arg.unique: return node.replace(src=(dy, index, src.const_like(0))), None, _picked(dy, node)
   writers = last_writers(flat:=with_one_pick_axis(node))
   stays = _picked(writers, flat).eq(positions(flat.src[1].shape, node.arg.axis)).reshape(index.shape)
-  return (writers < 0).where(dy, 0), None, stays.where(_picked(dy, node), 0)
+  kept = node.replace(src=(dy, index, src.const_like(0))) if index.max_numel() < node.max_numel() else (writers < 0).where(dy, 0)
+  return kept, None, stays.where(_picked(dy, node), 0)
 
 def _max_gradient(dy:UOp, node:UOp) -> UOp:
   """The elements that equal their bin's maximum share its gradient."""

@@ -15,11 +15,26 @@ def sort(x:Any, axis:int, descending:bool) -> tuple[Any, Any]:
   if x.max_shape[axis] > 2**31: raise OverflowError(f"int32 cannot index axis {axis} of {x.shape}")
   # both results read one copy, so they agree whichever is realized first, and whatever is then assigned to x or to the indices
   values = fresh(strong_uop(x)).contiguous()
-  keys, bits = _float_keys(values.detach()) if values.is_floating_point() else _int_keys(values)
-  order = argsort(keys ^ (2**bits - 1) if descending else keys, axis, bits).contiguous()
+  keys, bits = _keys(values, descending)
+  order = argsort(keys, axis, bits).contiguous()
   # with its bounds known, the load needs no gate
   values = gather(values, order.clip(0, x.shape[axis] - 1), axis, unique=True)
   return x._wrap_uop(values.cast(x.dtype)), x._wrap_uop(fresh(order).cast(dtypes.default_int))
+
+def sort_first(x:Any, axis:int, descending:bool, count:Any) -> tuple[Any, Any]:
+  """At least the first `count` of the sorted values and indices."""
+  if not isinstance(count, int) or not isinstance(length:=x.shape[axis], int) or not 0 < 2 * count < length <= 2**31: return sort(x, axis, descending)
+  keys, bits = _keys(values:=strong_uop(x).contiguous(), descending)
+  order = argsort(keys, axis, bits, count).contiguous()
+  values = gather(values, order.clip(0, length - 1), axis, unique=True).contiguous()
+  # only a kernel folds this select, so the indices wait for the values. whichever is realized first, an assign to x then changes neither
+  return x._wrap_uop(values.cast(x.dtype)), x._wrap_uop(values.ne(0).where(order, order).cast(dtypes.default_int))
+
+# ***** keys *****
+
+def _keys(x:UOp, descending:bool) -> _Keys:
+  keys, bits = _float_keys(x.detach()) if x.is_floating_point() else _int_keys(x)
+  return _Keys(keys ^ (2**bits - 1) if descending else keys, bits)
 
 def _int_keys(x:UOp) -> _Keys:
   if x.dtype == dtypes.bool: return _Keys(x.cast(dtypes.uint32), 1)

@@ -2,16 +2,19 @@
 from dataclasses import replace
 from typing import Callable, NamedTuple, Sequence
 from tinygrad.dtype import dtypes, sum_acc_dtype
-from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, steps_first, stored_shape
-from tinygrad.uop.ops import GroupOp, Ops, UOp
-from tinygrad.uop.scan import stand_in
+from tinygrad.mixin.loop.history import with_history
+from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role, steps_first, stored_shape
+from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat, graph_rewrite
+from tinygrad.uop.scan import is_const, stand_in
 
 def loop_gradient(ctx:UOp, node:UOp) -> tuple[UOp|None, ...]:
   seeds = {i: g.cast(y.dtype) for i,(g,y) in enumerate(zip(ctx.src, node.results_like)) if g.op is not Ops.NOOP and y.is_floating_point()}
+  # a gradient with a limit skips its first steps, and has no history of those. so it runs again without
+  if node.arg.reverse: node = node.replace(arg=replace(node.arg, roles=tuple(Role.STATE if r is Role.LIMIT else r for r in node.arg.roles)))
   # on stand-ins, a src which is made of another passes no gradient to it
   srcs = [stand_in(x, x.device) if x.is_floating_point() else x for x in node.src]
   loop, targets = node.arg.open(srcs), [x for x in srcs if x.is_floating_point()]
-  history = [node.gettuple(i) for i in range(len(loop.outputs) - len(loop.carry), len(loop.outputs))]
+  history = {out: node.gettuple(i) for i,out in enumerate(loop.outputs)}
   grads = _backward(loop, history, seeds, targets)
   real = UOp.maketuple(*grads.values()).substitute(dict(zip(srcs, node.src)), walk=True).src
   return tuple(map(dict(zip(grads, real)).get, srcs))
@@ -31,19 +34,19 @@ def _seeds(loop:Loop, by_output:dict[int, UOp]) -> _Seeds:
   seeds = _Seeds({}, [], [])
   for i,seed in by_output.items():
     out = loop.outputs[i]
-    if out.keep is Keep.LAST: seeds.of_last[out.value] = seed
+    # a table's last value is an output twice: for the caller, and as history
+    if out.keep is Keep.LAST: seeds.of_last[out.value] = seeds.of_last[out.value] + seed if out.value in seeds.of_last else seed
     elif out.keep is Keep.SUM: seeds.of_values.append((out.value, seed))
     else:
       seeds.inputs.append(Input(stand_in(out.value, loop.device), steps_first(seed, out.axis)))
       seeds.of_values.append((out.value, seeds.inputs[-1].param))
   return seeds
 
-def _backward(loop:Loop, history:list[UOp], by_output:dict[int, UOp], targets:list[UOp]) -> dict[UOp, UOp]:
+def _backward(loop:Loop, history:dict[Output, UOp], by_output:dict[int, UOp], targets:list[UOp]) -> dict[UOp, UOp]:
   seeds = _seeds(loop, by_output)
   carried, grads = _step_gradient(loop, seeds, targets)
-  grads = _without_idle_nans(loop, seeds, carried, grads)
+  grads = _without_idle_nans(loop, seeds, carried, grads) if loop.limit is None else _without_stopped_nans(carried, grads)
   carry = [Carry(g, seeds.of_last.get(c.param, g.const_like(0)), grads.get(c.param, g.const_like(0))) for c,g in carried.items()]
-  before = [Input(c.param, steps_first(x, loop.every(c.param).axis)) for c,x in zip(loop.carry, history)]
 
   # each gradient is first written in terms of stand-ins for the outputs of the backward loop
   outputs: dict[Output, UOp] = {}
@@ -51,9 +54,12 @@ def _backward(loop:Loop, history:list[UOp], by_output:dict[int, UOp], targets:li
   found = {c.initial: result(Output(Keep.LAST, g)) for c,g in carried.items()}
   found |= {x.steps: steps_first(result(out:=loop.every(grads[x.param])), out.axis) for x in loop.inputs if x.param in grads}
   found |= {x: _sum_over_steps(grads[x], result).cast(x.dtype) for x in targets if x in grads}
-  backward = replace(loop, carry=tuple(carry), inputs=(*loop.inputs, *before, *seeds.inputs), outputs=tuple(outputs), reverse=not loop.reverse)
+  backward = replace(loop, carry=tuple(carry), inputs=(*loop.inputs, *seeds.inputs), outputs=tuple(outputs), reverse=not loop.reverse)
+  backward = with_history(backward, loop, history)
   results = dict(zip(outputs.values(), backward.differentiable()))
   return {x: g.substitute(results, walk=True) for x,g in found.items()}
+
+# ***** the gradient of one step *****
 
 def _step_gradient(loop:Loop, seeds:_Seeds, targets:list[UOp]) -> tuple[dict[Carry, UOp], dict[UOp, UOp]]:
   """A param for the gradient of each carry that one reaches, and the gradients of the step's params and of `targets`."""
@@ -86,6 +92,24 @@ def _without_idle_nans(loop:Loop, seeds:_Seeds, carried:dict[Carry, UOp], grads:
     # only a NaN is replaced, which keeps the derivative at zero
     if factor in varying: new[u] = (new[u].isnan() & new[grad].eq(0)).where(0, new[u])
   return dict(zip(grads, new[root].src))
+
+def _without_stopped_nans(carried:dict[Carry, UOp], grads:dict[UOp, UOp]) -> dict[UOp, UOp]:
+  """The gradient that reaches a stopped lane's step is zero, and anything else there may be NaN."""
+  seeded, new = set(carried.values()), dict[UOp, UOp]()
+  for u in (root:=UOp.maketuple(*grads.values())).toposort(enter_calls=False):
+    if seeded.isdisjoint(u.src): continue
+    seeded.add(u)
+    new[u] = _zero_beats_nan(u.replace(src=tuple(new.get(s, s) for s in u.src)))
+  return dict(zip(grads, new.get(root, root).src))
+
+def _zero_beats_nan(u:UOp) -> UOp:
+  """In a product, or in all those of an inner loop or scan."""
+  def throughout(values:Sequence[UOp]) -> tuple[UOp, ...]:
+    return graph_rewrite(UOp.maketuple(*values), PatternMatcher([(UPat((Ops.MUL, Ops.LOOP, Ops.SCAN), name="u"), _zero_beats_nan)]), walk=True).src
+  if u.op is Ops.SCAN: return u.replace(arg=replace(u.arg, body=replace(u.arg.body, results=throughout(u.arg.body.results))))
+  if u.op is Ops.LOOP: return u.replace(arg=replace(u.arg, step=replace(u.arg.step, results=throughout(u.arg.step.results))))
+  if u.op is not Ops.MUL or not u.is_floating_point() or any(map(is_const, u.src)): return u
+  return (u.isnan() & (u.src[0].eq(0) | u.src[1].eq(0))).where(0, u)
 
 def _sum_over_steps(u:UOp, result:Callable[[Output], UOp]) -> UOp:
   """Takes the sum inside as far as it can, where it meets any sum over lanes."""

@@ -2,7 +2,7 @@
 from tinygrad.dtype import strong_dtype
 from tinygrad.helpers import all_int
 from tinygrad.mixin.scan.trace import Trace, trace_of
-from tinygrad.uop.one_hot import in_a_step
+from tinygrad.uop.one_hot import in_a_body
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 from tinygrad.uop.scan import Body, ScanInfo, params
 
@@ -14,7 +14,7 @@ def can_batch(xs:list[UOp], trace:Trace) -> bool:
   return all(u.op in BATCHABLE and all_int(u.shape) and 0 not in u.shape for u in (*trace.body.inputs, *trace.ops))
 
 def slice_scan(xs:list[UOp], trace:Trace, axis:int, reverse:bool) -> list[UOp]|None:
-  trace = trace_of(trace.body.carry, trace.body.inputs, in_a_step(trace.body.results, set(trace.ops)))
+  trace = trace_of(trace.body.carry, trace.body.inputs, in_a_body(trace.body.results, set(trace.ops)))
   if not can_batch(xs, trace): return None
   captured = trace.body.constants
   carry, inputs, constants = params("carry", trace.body.carry), params("input", trace.body.inputs), params("constant", captured)

@@ -3,6 +3,7 @@ from tinygrad.schedule.fuse import kernels_in, place_deviceless
 from tinygrad.schedule.fuse.graph import Graph
 from tinygrad.schedule.index.radix import radix_argsort
 from tinygrad.schedule.index.runs import scatter_by_runs
+from tinygrad.schedule.index.select import select
 from tinygrad.schedule.index.serial import serial_scatter
 from tinygrad.schedule.index.tasks import padded_index, place, stored_on
 from tinygrad.schedule.kernel.builder import stored
@@ -30,9 +31,13 @@ def _at_max_sizes(scatter:UOp) -> UOp:
   table, index, src = scatter.src
   return scatter.replace(src=(table.pad_to(table.max_shape), padded_index(index, index.max_shape), src.pad_to(src.max_shape)))
 
+def _argsort(node:UOp) -> UOp:
+  machine = Machine(node.device)
+  return select(machine, node) if node.arg.count else radix_argsort(machine, node.src[0], node.arg.axis, node.arg.bits)
+
 pm_lower = PatternMatcher([
   (UPat(Ops.SCATTER, name="node"), _scatter),
-  (UPat(Ops.ARGSORT, name="node"), lambda node: radix_argsort(Machine(node.device), node.src[0], node.arg.axis, node.arg.bits)),
+  (UPat(Ops.ARGSORT, name="node"), _argsort),
 ])
 
 # ***** a result that is then stored in a whole buffer is written there in the first place *****

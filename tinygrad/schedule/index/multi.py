@@ -3,12 +3,15 @@ from tinygrad.dtype import dtypes, sum_acc_dtype
 from tinygrad.helpers import ALLREDUCE_CAST
 from tinygrad.schedule.index import plan
 from tinygrad.uop.index import accumulate, index_axis, picked_shard_axis
+from tinygrad.uop.narrow import narrowed
 from tinygrad.uop.one_hot import one_hot
 from tinygrad.uop.ops import AxisType, Ops, UOp
 
 def index_op_multi(node:UOp) -> UOp|None:
   if node.op is Ops.GATHER: return one_hot(_with_index_like_result(node))
-  if all(x.op is not Ops.UNSHARD for x in node.src): return one_hot(node) if plan.fuses(node) else None
+  if all(x.op is not Ops.UNSHARD for x in node.src):
+    if node.arg.count: return None if plan.selects(node) else narrowed(node)
+    return one_hot(node) if plan.fuses(node) else None
   if (axis:=node.axis) is not None: return _sharded(node, axis).unshard(axis)
   if node.op is Ops.SCATTER and node.arg.op is not Ops.STORE: return _reduced_across_devices(node)
   return node.replace(src=tuple(map(_whole, node.src)))

@@ -1,9 +1,10 @@
 # The scheduler's choices for the index ops: which lowering, and every launch size.
 from typing import NamedTuple
 from tinygrad.dtype import DType, dtypes
-from tinygrad.helpers import ceildiv, prod
+from tinygrad.helpers import all_int, ceildiv, prod
 from tinygrad.schedule.kernel.machine import LAUNCH_WORK, LINE_FLOATS, Machine
 from tinygrad.uop.index import pick_count
+from tinygrad.uop.narrow import is_worth_narrowing
 from tinygrad.uop.one_hot import LONGEST_CHAIN, one_hot_work
 from tinygrad.uop.ops import Ops, UOp, to_max_shape
 
@@ -62,6 +63,15 @@ def accumulator(node:UOp, machine:Machine) -> DType:
   if not node.is_floating_point(): return dtypes.int32 if node.dtype.itemsize < 4 else node.dtype
   is_long_sum = node.arg.op is Ops.ADD and node.src[1].max_shape[node.arg.axis] >= LONG_SUM and dtypes.float64 in machine.renderer.supported_dtypes()
   return dtypes.float64 if is_long_sum and node.max_numel() <= max(SMALL_TABLE, node.src[1].max_numel() // CROWDED) else dtypes.float32
+
+# ***** the first few of a sort *****
+
+MOST_SELECTED = 256  # each key that is better than those before it costs this many moves
+
+def selects(node:UOp) -> bool:
+  """Whether one kernel walks each lane. Otherwise it is narrowed down."""
+  if node.device is None or Machine(node.device).is_gpu or not all_int(node.src[0].shape): return False
+  return node.arg.count <= MOST_SELECTED and is_worth_narrowing(node) and node.max_numel() > 0
 
 # ***** a radix sort *****
 

@@ -3,11 +3,12 @@ from typing import Callable, Container, NamedTuple
 from tinygrad.codegen.simplify import pm_load_collapse
 from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.helpers import argsort, ceildiv, prod
-from tinygrad.schedule.kernel.builder import Builder, Index, Reader, simplify
-from tinygrad.schedule.kernel.statements import Assign, Statement
+from tinygrad.schedule.kernel.builder import Builder, Index, Reader, combined, simplify
+from tinygrad.schedule.kernel.statements import Assign, For, Statement
 from tinygrad.schedule.kernel.tasks import Launch
 from tinygrad.schedule.kernel.vector import Vectorizer
 from tinygrad.uop.axis import cut
+from tinygrad.uop.index import in_range, pick_axes
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, graph_rewrite, sint, ssimplify
 
 class Scope(NamedTuple):
@@ -25,6 +26,13 @@ class Assigner:
     """`fixed` are the loops that stay the same throughout a task."""
     self.k, self.member, self.team = k, launch.member, int(launch.member.vmax) + 1
     self.in_loop, self.once = Vectorizer(k, fixed), Vectorizer(k)
+    self.bare: dict[UOp, UOp] = {}
+
+  def index(self, size:sint, value:UOp) -> UOp:
+    """A bare range that stands for `value` until the kernel is emitted. Views simplify better on that."""
+    bare, = self.k.loops(size)
+    self.bare[bare] = value
+    return bare
 
   def array(self, like:UOp, innermost:int|None) -> UOp:
     space = AddrSpace.LOCAL if self.team > 1 else AddrSpace.REG
@@ -36,14 +44,26 @@ class Assigner:
     condition = UOp.const(True) if only_if is None else reader.at(only_if._broadcast_to(dest.shape), index)
     target, new, condition = simplify(UOp.sink(reader.at(dest, index), reader.at(value, index), condition)).src
     new = graph_rewrite(new, pm_load_collapse)
-    axes = _in_memory_order([r for r in index if r.vmax > 0 or r in target.ranges], target)
-    s = Assign(target, target + new if adds else new, axes).only_if(condition)
+    return self._fitted(Assign(target, target + new if adds else new, index), condition, once)
+
+  def scatter(self, dest:UOp, node:UOp, scope:Scope) -> list[Statement]:
+    """Makes the writes of a SCATTER in `dest`, one pick after another."""
+    (_, index, src), axis, picks = node.src, node.arg.axis, pick_axes(node)
+    at, reader = self.k.loops(*index.shape), _ScopeReader(self.k, scope)
+    slot = reader.at(index, at)
+    target, new, condition = simplify(UOp.sink(reader.picked(dest, node, at), reader.at(src, at), in_range(slot, dest.shape[axis]))).src
+    new = graph_rewrite(new, pm_load_collapse)
+    s = Assign(target, new if node.arg.op is Ops.STORE else combined(node.arg.op, target, new), at[:axis] + at[axis+len(picks):])
+    return [For(tuple(at[d] for d in picks), self._fitted(s, condition))]
+
+  def _fitted(self, s:Assign, condition:UOp, once:bool=False) -> list[Statement]:
+    s = s._replace(axes=_in_memory_order([r for r in s.axes if r.vmax > 0 or r in s.target.ranges], s.target)).only_if(condition)
     if self.k.machine.has_vectors: return (self.once if once else self.in_loop).fit(s)
     return [self._shared_out(s) if self.team > 1 else s]
 
-  def copy(self, dest:UOp, value:UOp, only_if:UOp|None=None) -> list[Statement]:
-    """For what does not run at each step, where staging would gain nothing."""
-    return self.assign(dest, value, Scope({}, ()), only_if, once=True)
+  def copy(self, dest:UOp, value:UOp, only_if:UOp|None=None, fuse:bool=False) -> list[Statement]:
+    """For what does not run at each step, where staging would gain nothing. With `fuse`, it computes the ops before `value` if it may."""
+    return self.assign(dest, value, Scope({value: value} if fuse else {}, ()), only_if, once=True)
 
   def _turns(self, cells:sint) -> tuple[UOp, UOp]:
     """A loop, and this item's cell in it. Codegen would put a barrier in a plain LOOP, though no turn reads what another writes."""
@@ -90,10 +110,22 @@ class _ScopeReader(Reader):
   def _at(self, u:UOp, index:Index) -> UOp:
     if u in self.scope.known: return Reader(self.k, u.max_numel()).at(self.scope.known[u], index)
     if u.op is Ops.DETACH: return self.at(u.src[0], index).detach()
+    if u.op is Ops.GATHER and (u in self.scope.computed or u.is_virtual):
+      return in_range(self.at(u.src[1], index), u.src[0].shape[u.arg.axis]).where(self.picked(u.src[0], u, index), UOp.const(0, u.dtype))
     value = super()._at(u, index)
     return _wrapped(value) if self.k.machine.is_webgpu and u.op in GroupOp.Elementwise|{Ops.REDUCE} else value
 
+  def picked(self, table:UOp, node:UOp, at:Index) -> UOp:
+    """The element that the index of `node` names, or any if that is out of range."""
+    axis, (bare,) = node.arg.axis, self.k.loops(bins:=table.max_shape[node.arg.axis])
+    element = simplify(self.at(table, (*at[:axis], bare, *at[axis+len(pick_axes(node)):])))
+    return element.substitute({bare: _within(self.at(node.src[1], at), bins)}, walk=True)
+
   def _fuses(self, u:UOp) -> bool: return u in self.scope.computed
+
+def _within(index:UOp, bins:int) -> UOp:
+  """The select takes one comparison. The bounds after it keep the address in 32 bits, and a compiler drops them."""
+  return in_range(index, bins).where(index, 0).maximum(0).minimum(bins - 1).cast(dtypes.weakint)
 
 def _wrapped(x:UOp) -> UOp:
   """WGSL keeps a narrow integer in 32 bits, and wraps it only on its way to a buffer."""

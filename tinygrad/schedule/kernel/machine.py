@@ -20,7 +20,9 @@ LOCAL_ALIGNMENT = 16  # bytes
 COSTLY = {Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.POW}
 INT_DIVISIONS = {Ops.CDIV, Ops.CMOD, Ops.FLOORDIV, Ops.FLOORMOD}
 
-def op_cost(u:UOp) -> int: return 16 if u.op in COSTLY else 4 if u.op in (Ops.RECIPROCAL, Ops.SQRT) else 1
+OP_COSTS = dict.fromkeys(COSTLY, 16) | {Ops.RECIPROCAL: 4, Ops.SQRT: 4, Ops.THREEFRY: 96}
+
+def op_cost(u:UOp) -> int: return OP_COSTS.get(u.op, 1)
 
 def is_costly(*xs:UOp) -> bool:
   return any(u.op in COSTLY for u in UOp.sink(*xs).toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement|{Ops.SINK}))
@@ -32,6 +34,7 @@ class Machine:
     self.is_gpu = self.renderer.has_local
     self.has_grid = self.is_gpu and not VALIDATE_WITH_CPU  # a kernel that is validated runs on a CPU as well
     self.has_vectors = self._renders("Clang") or self._renders("CPULLVM")
+    self.has_while = not self._renders("X86")  # its registers are not restored at the end of a pass
     self.is_webgpu = self.renderer.target.device == "WEBGPU"
 
   def _renders(self, name:str) -> bool: return type(self.renderer).__name__ == f"{name}Renderer"

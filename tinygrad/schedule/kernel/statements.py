@@ -1,7 +1,7 @@
 # The language of a task's program. A statement works on elements of the kernel's arguments, and of arrays from Builder.scratch.
 from __future__ import annotations
 from typing import NamedTuple, Sequence
-from tinygrad.dtype import AddrSpace
+from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.schedule.kernel.builder import Builder, Index, combined, guarded
 from tinygrad.uop.ops import Ops, UOp, identity_element
 
@@ -24,7 +24,18 @@ class For(NamedTuple):
   counters: Index
   body: Sequence[Statement]
 
-Statement = Assign|For
+class If(NamedTuple):
+  condition: UOp
+  body: Sequence[Statement]
+
+class While(NamedTuple):
+  """Runs its body, and again as long as `condition` holds after that. `counter` stands for what `register` holds at the start of a pass."""
+  counter: UOp
+  register: UOp
+  body: Sequence[Statement]
+  condition: UOp
+
+Statement = Assign|For|If|While
 
 class _Effects(NamedTuple):
   reads: frozenset[UOp] = frozenset()
@@ -37,9 +48,11 @@ class _Effects(NamedTuple):
 def _effects(*program:Statement) -> _Effects:
   found = _Effects()
   for s in program:
-    if isinstance(s, For): found |= _effects(*s.body)
-    else: found |= _Effects(frozenset(u.src[0] for u in UOp.sink(s.target, s.value).toposort() if u.op is Ops.INDEX), frozenset(s.target.src[:1]))
+    found |= _Effects(_arrays(s.target, s.value), frozenset(s.target.src[:1])) if isinstance(s, Assign) else _effects(*s.body)
+    if isinstance(s, (If, While)): found |= _Effects(_arrays(s.condition))
   return found
+
+def _arrays(*values:UOp) -> frozenset[UOp]: return frozenset(u.src[0] for u in UOp.sink(*values).toposort() if u.op is Ops.INDEX)
 
 def _phases(program:Sequence[Statement]) -> list[list[Statement]]:
   """Cuts the program wherever a statement has to wait. Those of one phase may run in any order."""
@@ -64,20 +77,33 @@ class _Emitter(NamedTuple):
 
   def block(self, program:Sequence[Statement], inside:Index, before:tuple[UOp, ...]) -> UOp:
     for phase in _phases(program):
-      done = UOp.group(*[self._statement(s, inside, before) for s in phase])
+      done = [self._statement(s, inside, before) for s in phase]
       # a store that folds away hands on the stores that it waited for, but no barrier
-      before = (done.barrier(*before) if self.in_team else done,)
+      before = (UOp.barrier(*done, *before) if self.in_team else UOp.group(*done),)
     return UOp.group(*before)
 
   def _statement(self, s:Statement, inside:Index, before:tuple[UOp, ...]) -> UOp:
     if isinstance(s, For): return self.block(s.body, (*inside, *s.counters), before).end(*s.counters)
-    after, new = (*inside, *before), dict[UOp, UOp]()
-    for u in (store:=s.target.store(s.value)).toposort():
+    if isinstance(s, If):
+      passes = self._ordered(s.condition, (*inside, *before)).where(1, 0)
+      return self._statement(For(self.k.loops(passes), s.body), inside, before)
+    if isinstance(s, While): return self._while(s, inside, before)
+    return self._ordered(s.target.store(s.value), (*inside, *before), s.axes).end(*s.axes)
+
+  def _while(self, s:While, inside:Index, before:tuple[UOp, ...]) -> UOp:
+    inside = (*inside, loop:=UOp.loop(next(self.k.ids)))
+    value = self._ordered(s.register, (*inside, *before)).maximum(0).minimum(s.counter.vmax).cast(dtypes.weakint)
+    done = self.block(s.body, inside, before).substitute({s.counter: value}, walk=True)
+    return done.end(loop, self._ordered(s.condition, (*inside, done)))
+
+  def _ordered(self, root:UOp, after:tuple[UOp, ...], axes:Index=()) -> UOp:
+    new: dict[UOp, UOp] = {}
+    for u in root.toposort():
       new[u] = u.replace(src=tuple(new[x] for x in u.src))
-      if u.op is Ops.INDEX and u.src[0] in self.written: new[u] = _access(u.src[0], new[u].src[1], after, s.axes)
+      if u.op is Ops.INDEX and u.src[0] in self.written: new[u] = _access(u.src[0], new[u].src[1], after, axes)
       if u.op is Ops.DETACH: new[u] = self.k.in_register(new[u].src[0])
       if u.op is Ops.REDUCE and u.arg[0] is Ops.MAX and u.is_floating_point(): new[u] = self._maximum(new[u], after)
-    return new[store].end(*s.axes)
+    return new[root]
 
   def _maximum(self, reduce:UOp, after:tuple[UOp, ...]) -> UOp:
     """A loop of its own, as that of a REDUCE would drop a NaN."""

@@ -51,9 +51,8 @@ def _unsigned(index:UOp) -> UOp:
   """Changes nothing, but shows clang that the index needs no sign extension."""
   return index & (2**int(index.vmax).bit_length() - 1)
 
-def spilled(k:Builder, done:UOp, launch:Launch) -> UOp:
-  """Moves the arrays that a CPU's stack has no room for into a buffer, with a part for each thread. The smallest stay."""
-  room, thread = k.machine.stack_bytes, launch.loops[0]
+def spilled(k:Builder, done:UOp, room:int, thread:UOp) -> UOp:
+  """Moves the arrays beyond `room` bytes into a buffer, with a part for each thread or work item. The smallest stay."""
   offsets: dict[UOp, int] = {}
   sizes: dict[DType, int] = {}
   for array in sorted((u for u in done.toposort() if u.op is Ops.BUFFER and u.addrspace is AddrSpace.REG), key=UOp.nbytes):

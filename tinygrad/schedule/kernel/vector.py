@@ -6,7 +6,7 @@ from tinygrad.helpers import all_int, ceildiv, prod
 from tinygrad.renderer.simd import pieces
 from tinygrad.schedule.kernel.builder import Builder, Index, combined, simplify
 from tinygrad.schedule.kernel.machine import LINE_FLOATS, VECTOR_FLOATS, op_cost
-from tinygrad.schedule.kernel.statements import Assign, For, Statement
+from tinygrad.schedule.kernel.statements import Assign, For, If, Statement
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, identity_element
 
 COPY_COST = 2      # of moving one element by itself, in ops
@@ -86,10 +86,10 @@ class Vectorizer:
     return ahead + (self._blocked(s, reduce) if (reduce:=_Reduce.of(s)) else [self._in_simd(s)])
 
   def _unswitched(self, s:Assign, condition:UOp, may_fold:bool) -> list[Statement]:
-    """A select that is the same for all cells is made once, between two forms of the statement. Each is in a loop of one pass or none."""
-    def form(holds:bool) -> For:
+    """A select that is the same for all cells is made once, between two forms of the statement."""
+    def form(holds:bool) -> If:
       value = simplify(s.value.substitute({condition: UOp.const(holds)}))
-      return For(self.k.loops(condition.where(int(holds), int(not holds))), self.fit(self._own_loops(s._replace(value=value)), may_fold))
+      return If(condition if holds else ~condition, self.fit(self._own_loops(s._replace(value=value)), may_fold))
     return [form(True), form(False)]
 
   def _cost(self, s:Assign, loops:Index, vector:UOp|None) -> float:

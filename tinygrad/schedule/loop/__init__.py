@@ -4,6 +4,7 @@ from tinygrad.schedule.fuse.graph import Graph
 from tinygrad.schedule.loop import plan
 from tinygrad.schedule.loop.epilogues import Epilogue, with_epilogues
 from tinygrad.schedule.loop.kernel import one_kernel
+from tinygrad.schedule.loop.nest import nested
 from tinygrad.schedule.loop.repeat import repeated
 from tinygrad.uop.loop import Keep, Loop, Output, stored_shape
 from tinygrad.uop.ops import Ops, UOp
@@ -17,17 +18,21 @@ def _lower(graph:Graph, old:UOp) -> dict[UOp, UOp]:
   node, results = graph.rebuild(old), list(graph.users[old])
   loop = node.arg.open(node.src).only([u.arg for u in results])
   if isinstance(loop.length, int) and loop.length == 0: return {u: _of_no_steps(loop, out) for u,out in zip(results, loop.outputs)}
-  bare = [Epilogue(graph, old, result, out) for result,out in zip(results, loop.outputs)]
-  if plan.fits_a_kernel(loop):
-    schedule = plan.choose(loop)
-    fused = [e if schedule.splits(i) else e.extended() for i,e in enumerate(bare)]
-    for epilogues in fused, bare:
-      if (built:=one_kernel(with_epilogues(loop, epilogues), schedule, [e.dest for e in epilogues])) is None: continue
-      _report(loop, "one kernel")
-      return dict(e.given(built.joined[i]) if i in built.joined else e.written_by(built.call) for i,e in enumerate(epilogues))
+  def bare(loop:Loop) -> list[Epilogue]: return [Epilogue(graph, old, result, out) for result,out in zip(results, loop.outputs)]
+  if plan.fits_a_kernel(whole:=nested(loop)) and (replaced:=_in_one_kernel(whole, bare(whole))) is not None:
+    _report(loop, "one kernel")
+    return replaced
   _report(loop, "repeated kernels")
-  call = repeated(loop, [e.dest for e in bare])
-  return dict(e.written_by(call) for e in bare)
+  epilogues = bare(loop)
+  call = repeated(loop, [e.dest for e in epilogues])
+  return dict(e.written_by(call) for e in epilogues)
+
+def _in_one_kernel(loop:Loop, bare:list[Epilogue]) -> dict[UOp, UOp]|None:
+  schedule = plan.choose(loop)
+  for epilogues in [e if schedule.splits(i) else e.extended() for i,e in enumerate(bare)], bare:
+    if (built:=one_kernel(with_epilogues(loop, epilogues), schedule, [e.dest for e in epilogues])) is None: continue
+    return dict(e.given(built.joined[i]) if i in built.joined else e.written_by(built.call) for i,e in enumerate(epilogues))
+  return None
 
 def _report(loop:Loop, lowering:str) -> None:
   if DEBUG >= 2: print(f"loop of {loop.length if isinstance(loop.length, int) else loop.length.render()} steps: {lowering}")

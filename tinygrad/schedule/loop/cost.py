@@ -1,11 +1,11 @@
 # What a loop's step does and touches for a tile of its lanes, and from that an estimate of a CPU's time, in scalar ops.
-import collections, functools, operator
+import collections, functools, math, operator
 from typing import Container, Iterable, NamedTuple
-from tinygrad.helpers import argsort, ceildiv, prod, round_up, unwrap
+from tinygrad.helpers import argsort, ceildiv, flatten, prod, round_up, unwrap
 from tinygrad.schedule.kernel.machine import LOCAL_ALIGNMENT, Machine, op_cost
 from tinygrad.schedule.kernel.vector import COPY_COST, FOLD_COST, speedup
 from tinygrad.schedule.loop.values import Materialized, cells, halves
-from tinygrad.uop.lanes import Axes, Lanes, Use, batch_axes, is_present, is_reduced, no_lanes
+from tinygrad.uop.lanes import Axes, Inner, Lanes, Use, batch_axes, is_present, is_reduced, no_lanes, operand_uses
 from tinygrad.uop.loop import Keep, Loop, Output, Role
 from tinygrad.uop.ops import GroupOp, Ops, UOp, to_max_shape
 
@@ -20,6 +20,8 @@ CROWDED_COST = 8    # of a row that is read beside too many others, which the pr
 MOST_ROWS_APART = 4
 MEMORY_COST = 4     # of a byte that is stored for another kernel. that is more than its time, as memory counts too
 STREAM_COST = 1 / 8  # of a byte that comes or goes
+STEPS_TO_A_STOP = 64  # a guess
+WAIT_COST = 1 / 2   # of a step, for each doubling of the lanes that wait for their slowest
 CACHES = {24 * 2**10: 1 / 24, 320 * 2**10: 1 / 6}  # the bytes that stay in each, and what a byte from beyond it costs more
 
 class _Footprint(NamedTuple):
@@ -44,16 +46,29 @@ def contiguous_axis(steps:UOp) -> int|None:
 def _footprint(use:Use, innermost:int|None=None) -> _Footprint: return _Footprint(use.value.max_shape, use.axes, use.value.element_size(), innermost)
 
 def _loops(use:Use) -> _Footprint:
+  if use.value.op is Ops.SCATTER: use = operand_uses(*use)[1]
   (u, axes), last = use, last_axis(use.value)
   if u.op is not Ops.REDUCE: return _Footprint(u.max_shape, axes, innermost=last)
   return _Footprint(u.src[0].max_shape, tuple(None if d is None else d + u.arg[1] for d in axes), innermost=None if last is None else last + u.arg[1])
 
-def _ops(loop:Loop, uses:list[Use]) -> list[Use]:
-  return [use for use in uses if use.value in loop.varying and use.value.op not in GroupOp.Movement|{Ops.PARAM, Ops.DETACH}]
+class _Op(NamedTuple):
+  use: Use
+  times: int  # in a step
+
+def _ops(loop:Loop, uses:list[Use]) -> list[_Op]:
+  found: list[_Op] = []
+  for u,axes in (use for use in uses if use.value in loop.varying and use.value not in loop.params):
+    if u.op is Ops.LOOP: found += [op._replace(times=op.times * _steps(Inner.of(u).loop)) for op in _ops(Inner.of(u).loop, Inner.of(u).uses(axes))]
+    elif u.op not in GroupOp.Movement|{Ops.DETACH, Ops.GETTUPLE}: found.append(_Op(Use(u, axes), 1))
+  return found
+
+def _steps(loop:Loop) -> int:
+  most = to_max_shape((loop.length,))[0]
+  return most if loop.limit is None else min(most, STEPS_TO_A_STOP)
 
 def _divides_work(loop:Loop, lanes:Lanes) -> bool:
   """Every task repeats the ops that do not have the axis."""
-  return sum(op_cost(u) * cells(u) * (-1 if axis is None else 1) for u,(axis,) in _ops(loop, lanes.uses(loop))) >= 0
+  return sum(times * op_cost(u) * cells(u) * (-1 if axis is None else 1) for (u,(axis,)),times in _ops(loop, lanes.uses(loop))) >= 0
 
 def _bytes(footprints:Iterable[_Footprint], tile:Tile) -> int: return sum(x.cells(tile) * x.itemsize for x in footprints)
 
@@ -63,7 +78,7 @@ def _cache_cost(nbytes:int) -> float:
 
 class Work:
   def __init__(self, loop:Loop):
-    self.loop, self.machine, self.length = loop, Machine(loop.device), to_max_shape((loop.length,))[0]
+    self.loop, self.machine, self.length = loop, Machine(loop.device), _steps(loop)
     self.lanes = functools.reduce(operator.or_, [lanes for lanes in batch_axes(loop) if _divides_work(loop, lanes)], no_lanes(loop))
     self.sizes = to_max_shape(self.lanes.sizes)
     self.whole = tuple(size if isinstance(size, int) else 1 for size in self.lanes.sizes)
@@ -73,22 +88,24 @@ class Work:
       return [(out, Use(out.value, axes)) for out,axes in zip(loop.outputs, self.lanes.outputs) if out.keep is keep]
 
     self.op_costs, self.op_counts = collections.Counter[_Footprint](), collections.Counter[_Footprint]()
-    for use in _ops(loop, uses):
-      self.op_costs[_loops(use)] += op_cost(use.value)
-      self.op_counts[_loops(use)] += 1
-    self.reduces = [_footprint(use) for use in _ops(loop, uses) if use.value.op is Ops.REDUCE]
+    for use,times in (ops:=_ops(loop, uses)):
+      self.op_costs[_loops(use)] += times * op_cost(use.value)
+      self.op_counts[_loops(use)] += times
+    self.reduces = [_footprint(use) for use,_ in ops if use.value.op is Ops.REDUCE]
     self.state = [_footprint(Use(c.param, axes), last_axis(c.param)) for c,axes in zip(loop.carry, self.lanes.carry)]
+    self.limit = footprints({c.param for c in loop.carry if c.role is Role.LIMIT})
     self.offsets = footprints({c.param for c in loop.carry if c.role is Role.COMPENSATED})
 
     forward, backward, saved = halves(loop)
     self.history = footprints({*[c.param for c in loop.replayed], *saved} - {c.result for c in loop.replayed})
     checkpointed = {*[c.param for c in loop.replayed], *[out.value for out,_ in outputs(Keep.CHECKPOINT)]}
     self.checkpoints = [x for c,x in zip(loop.carry, self.state) if c.param in checkpointed]
-    self.arrays = footprints({*Materialized(forward).values, *Materialized(backward).values, *saved} - {c.result for c in backward.carry})
+    in_place = {*[c.result for c in backward.carry], *flatten(backward.tables.values())}
+    self.arrays = footprints({*Materialized(forward).values, *Materialized(backward).values, *saved} - in_place)
     self.inputs = [_footprint(use, contiguous_axis(steps[use.value])) for use in uses if use.value in steps and steps[use.value].device]
     self.outputs = [_footprint(use, d if (d:=last_axis(out.value)) is not None and d >= out.axis else None) for out,use in outputs(Keep.EVERY)]
     self.sums = [_footprint(use) for _,use in outputs(Keep.SUM)]
-    self.weights = footprints(loop.captured)
+    self.weights = footprints({*loop.captured} - {u.src[0] for u in loop.varying if u.op is Ops.GATHER})
 
   @property
   def ops(self) -> int: return self.length * sum(cost * prod(x.shape) for x,cost in self.op_costs.items())
@@ -107,6 +124,8 @@ class Work:
   @property
   def full_streams(self) -> list[_Footprint]: return [x for x in self.inputs if all(x.has(b) for b in range(len(self.sizes)))]
 
+  def step_ops(self, tile:Tile) -> int: return sum(cost * x.cells(tile) for x,cost in self.op_costs.items())
+
   def tasks(self, tile:Tile) -> int: return prod(map(ceildiv, self.sizes, tile))
 
   def widest(self, tile:Tile) -> int: return max((x.cells(tile) for x in self.state + self.reduces), default=1)
@@ -123,6 +142,7 @@ class Work:
   def cpu_time(self, tile:Tile, vector:int|None, interval:int, threads:int) -> float:
     step = self._compute(tile, vector) + self._streams(tile, vector) + self._caches(tile, interval) + self._partials(tile)
     if interval: step += self._checkpoints(tile, vector) / interval
+    step *= 1 + WAIT_COST * sum(math.log2(x.cells(tile)) for x in self.limit)
     serial = self.length * step * (tasks:=self.tasks(tile))
     return min(serial, self.length * step * ceildiv(tasks, threads) + WAKE_COST)
 

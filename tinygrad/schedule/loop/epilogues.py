@@ -3,12 +3,12 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 from typing import Sequence
-from tinygrad.helpers import argsort
 from tinygrad.schedule.fuse.graph import Graph
 from tinygrad.schedule.kernel.builder import new_buffer, written_by
 from tinygrad.uop.loop import Input, Keep, Loop, Output, steps_first
 from tinygrad.uop.ops import Ops, UOp
 from tinygrad.uop.scan import stand_in
+from tinygrad.uop.writes import unviewed
 
 @dataclass(frozen=True)
 class Epilogue:
@@ -41,7 +41,7 @@ class Epilogue:
     return replace(self, end=ops[-1], output=self.output._replace(value=values[ops[-1]]), inputs=tuple(inputs))
 
   def _unviewed(self, x:UOp) -> UOp:
-    for view in reversed(self.views): x = x.permute(argsort(view.marg)) if view.op is Ops.PERMUTE else x.reshape(view.src[0].shape)
+    for view in reversed(self.views): x = unviewed(x, view)
     return x
 
   # ***** where it is stored *****

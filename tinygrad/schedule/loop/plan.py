@@ -1,12 +1,12 @@
 # Picks a loop's schedule. None of it changes a result, beyond the rounding of a reduce.
 from typing import Callable, NamedTuple
 from tinygrad.helpers import ceildiv, round_up
-from tinygrad.schedule.kernel.machine import LINE_FLOATS, TASKS_PER_GROUP, VECTOR_FLOATS, WARP
+from tinygrad.schedule.kernel.machine import LINE_FLOATS, TASKS_PER_GROUP, VECTOR_FLOATS, WARP, Machine
 from tinygrad.schedule.kernel.tasks import Workers
 from tinygrad.schedule.loop.cost import Tile, Work
 from tinygrad.uop.axis import put
-from tinygrad.uop.lanes import Lanes, is_reduced
-from tinygrad.uop.loop import Keep, Loop
+from tinygrad.uop.lanes import Lanes, is_reduced, same_size
+from tinygrad.uop.loop import Keep, Loop, Role
 from tinygrad.uop.ops import GroupOp, Ops, UOp, resolve, to_max_shape
 
 class LoopSchedule(NamedTuple):
@@ -20,10 +20,13 @@ class LoopSchedule(NamedTuple):
 
   def splits(self, output:int) -> bool: return bool(self.split_axes(output))
 
-KERNEL_OPS = GroupOp.Elementwise | GroupOp.Movement | {Ops.PARAM, Ops.REDUCE, Ops.STACK, Ops.DETACH}
+KERNEL_OPS = GroupOp.Elementwise | GroupOp.Movement | {Ops.PARAM, Ops.REDUCE, Ops.STACK, Ops.DETACH, Ops.GATHER, Ops.SCATTER, Ops.GETTUPLE}
 
 def fits_a_kernel(loop:Loop) -> bool:
-  def fits(u:UOp) -> bool: return u.op in KERNEL_OPS and 0 not in u.shape and (u.op is not Ops.BITCAST or u.shape == u.src[0].shape)
+  def fits(u:UOp) -> bool:
+    if u.op is Ops.LOOP: return fits_a_kernel(inner:=u.arg.open(u.src)) and not same_size(inner.length, 0)
+    return u.op in KERNEL_OPS and 0 not in u.shape and (u.op is not Ops.BITCAST or u.shape == u.src[0].shape)
+  if loop.limit is not None and loop.device is not None and not Machine(loop.device).has_while: return False
   return all(map(fits, loop.varying)) and all(0 not in y.shape for y in loop.values)
 
 def choose(loop:Loop) -> LoopSchedule:
@@ -38,7 +41,8 @@ INTERVALS = (16, 32)
 SHORTEST_REPLAYED = 64
 
 def is_worth_replaying(loop:Loop) -> bool:
-  """A history is stored if it is short, or no larger than all else that the steps read and write."""
+  """A history is stored if it is short, or no larger than all else that the steps read and write. A table's is only its writes."""
+  if any(c.role is Role.REPLAYED for c in loop.tables): return False
   streams = [*[x.param for x in loop.inputs], *[out.value for out in loop.outputs if out.keep is Keep.EVERY]]
   is_large = sum(c.param.max_numel() for c in loop.replayed) > sum(x.max_numel() for x in streams)
   return is_large and to_max_shape((loop.length,))[0] >= SHORTEST_REPLAYED
@@ -90,7 +94,9 @@ def _halved(size:int, in_vectors:bool) -> int:
 # ***** on a GPU *****
 
 ITEM_BYTES = 1024  # of arrays, that stay in registers
+ITEM_ROOM = 2**13  # the most that WGSL takes. arrays beyond it go to a buffer
 LARGEST_TEAM = 256
+MOST_SERIAL_OPS = 2**12  # of a step on one work item, that take about as long as launching its kernels
 
 def _gpu_schedule(work:Work) -> LoopSchedule:
   """A task takes one lane, but as many as fit of those that an output is reduced over at each step: each split stores that output once more."""
@@ -104,8 +110,14 @@ def _gpu_schedule(work:Work) -> LoopSchedule:
   strides = len(tile) - 1 in work.reduced and (not fits_an_item(tile) or bool(work.full_streams))
   if not work.machine.has_grid or (work.widest(single) < WARP and fits_an_item(single) and not strides):
     return LoopSchedule(work.lanes, fitted(fits_an_item), Workers(TASKS_PER_GROUP))
+  if _spills_its_tables(work): return LoopSchedule(work.lanes, single, Workers(TASKS_PER_GROUP))
   tile = fitted(lambda tile: work.array_bytes(tile) <= work.machine.local_bytes)
   return LoopSchedule(work.lanes, tile, Workers(team=min(LARGEST_TEAM, round_up(work.widest(tile), WARP))))
+
+def _spills_its_tables(work:Work) -> bool:
+  """A short step on a table that overflows local memory runs on one item, with that table in a buffer."""
+  single = (1,) * len(work.sizes)
+  return bool(work.loop.tables) and work.array_bytes(single) > work.machine.local_bytes and work.step_ops(single) <= MOST_SERIAL_OPS
 
 def gpu_load(loop:Loop) -> tuple[int, int]:
   """The work items, and about the bytes of a task's arrays."""

@@ -5,7 +5,6 @@ from tinygrad.schedule.fuse.graph import find
 from tinygrad.schedule.loop import plan
 from tinygrad.uop.batch import batched_op
 from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role, steps_first, stored_shape
-from tinygrad.uop.one_hot import in_a_step
 from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat, graph_rewrite
 from tinygrad.uop.scan import MARKERS, stand_in
 
@@ -43,12 +42,12 @@ class _Uses:
 def _with_replay(loop:Loop, uses:_Uses) -> Loop:
   """A loop that reads the history of another, as a gradient does, may run that one's step too. It also makes the step plain."""
   node = next((x.steps.base.src[0] for x in loop.inputs if _is_of_opposite(x.steps.base, loop)), None)
-  if node is None or loop.interval: return _plain(loop)
+  if node is None or loop.interval or loop.limit is not None: return plain(loop)
   forward = node.arg.open(node.src)
   history = {steps_first(node.gettuple(i), out.axis): out.value for i,out in enumerate(forward.outputs)
              if out.keep is Keep.EVERY and out.value in {c.param for c in forward.carry} and node.gettuple(i) not in uses.nodes}
-  merged = _plain(_merged(loop, forward, history))
-  if not plan.is_worth_replaying(merged): return _plain(loop)
+  merged = plain(_merged(loop, forward, history))
+  if not plan.is_worth_replaying(merged): return plain(loop)
 
   interval = uses.intervals.setdefault(node, plan.checkpoint_interval(merged))
   numbers = {c.param: i for i,c in enumerate(forward.carry)}
@@ -80,12 +79,11 @@ pm_plain = PatternMatcher([
   (UPat(MARKERS, name="x"), lambda x: x.src[0]),
 ])
 
-def _plain(loop:Loop) -> Loop:
+def plain(loop:Loop) -> Loop:
   """Rewrites the step, but not what it captures."""
   outside = {u: stand_in(u, u.device) for u in loop.captured}
   values = graph_rewrite(UOp.maketuple(*loop.substitute(outside).values), pm_plain).src
-  loop = loop.with_values(values)
-  return loop.with_values(in_a_step(loop.values, loop.varying)).substitute({new: u for u,new in outside.items()})
+  return loop.with_values(values).with_small_tables_one_hot().substitute({new: u for u,new in outside.items()})
 
 def _with_views_outside(loop:Loop) -> Loop:
   """A view that splits, joins or slices the axes of an input becomes an input, so that it hides no batch axis."""

@@ -2,6 +2,7 @@
 from dataclasses import replace
 from typing import Callable
 from tinygrad.dtype import dtypes
+from tinygrad.engine.repeat import repeat
 from tinygrad.helpers import dedup, flatten, round_up
 from tinygrad.schedule.kernel.builder import Builder, Index, new_buffer
 from tinygrad.schedule.kernel.machine import Machine
@@ -16,7 +17,7 @@ def repeated(loop:Loop, dests:list[UOp]) -> UOp:
   def inside(x:UOp) -> UOp: return x.substitute(params, walk=True)
   loop = replace(replace(loop, outside=frozenset()).substitute(params), inputs=tuple(x._replace(steps=inside(x.steps)) for x in loop.inputs))
   loop = replace(loop, carry=tuple(c._replace(initial=inside(c.initial)) for c in loop.carry))
-  return UOp(Ops.LINEAR, src=tuple(_Calls(loop, [inside(x) for x in dests]).all())).call(*args)
+  return UOp(Ops.LINEAR, src=tuple(_Calls(loop, [inside(x) for x in dests], list(params.values())).all())).call(*args)
 
 # a device's part of a batch axis may have size 1, and rangeify takes no reduce over that
 pm_short_reduces = PatternMatcher([
@@ -27,8 +28,8 @@ Position = Callable[[UOp], UOp]
 
 class _Calls:
   """The steps cover the longest length, in whole stretches. Those beyond the length compute, but change nothing."""
-  def __init__(self, loop:Loop, dests:list[UOp]):
-    self.loop, self.machine, self.dests = loop, Machine(loop.device), dests
+  def __init__(self, loop:Loop, dests:list[UOp], args:list[UOp]):
+    self.loop, self.machine, self.dests, self.args = loop, Machine(loop.device), dests, args
     self.interval = loop.interval or 1
     self.count = round_up(to_max_shape((loop.length,))[0], self.interval)
     self.taken = self._buffer(UOp.const(0, dtypes.int64 if self.count > dtypes.int.max else dtypes.int))
@@ -44,8 +45,20 @@ class _Calls:
     own = [c for c in self.loop.carry if c not in self.rows]
     zeros = [(x, x.const_like(0)) for x in (self.taken, *[dest for _,dest in self._outputs(Keep.SUM)])]
     start = _scheduled(zeros + [(self.buffers[c.param], c.initial) for c in own])
-    stretch = self._checkpoints() + self._replay() + self._step(own) * self.interval
-    return start + stretch * (self.count // self.interval) + _scheduled([(dest, self.buffers[out.value]) for out,dest in self._outputs(Keep.LAST)])
+    stretch = self._checkpoints() + self._replay() + self._repeat(self._step(own), self.interval)
+    steps = self._repeat(stretch, self.count // self.interval) if self.loop.limit is None else self._up_to(self.loop.limit, stretch)
+    return start + steps + _scheduled([(dest, self.buffers[out.value]) for out,dest in self._outputs(Keep.LAST)])
+
+  def _repeat(self, calls:list[UOp], rounds:int, goes_on:UOp|None=None) -> list[UOp]:
+    lasting = (*self.args, self.taken, *self.buffers.values(), *self.rows.values())
+    return repeat(calls, rounds, [x.base for x in lasting if x.max_numel()], goes_on)
+
+  def _up_to(self, limit:Carry, step:list[UOp]) -> list[UOp]:
+    """The host reads after each step whether a lane still runs."""
+    highest, goes_on = self.buffers[limit.param].max().maximum(1), self._buffer(limit.param.max())
+    skip = _scheduled([(self.taken, self.count - highest)]) if self.loop.reverse else []
+    check = _scheduled([(goes_on, (self.taken < (self.count if self.loop.reverse else highest)).cast(goes_on.dtype))])
+    return skip + self._repeat(step + check, self.count, goes_on.base)
 
   # ***** the position of a step, given the steps that have been taken *****
 
@@ -70,13 +83,14 @@ class _Calls:
     saves = [call for c,rows in self.rows.items() for call in self._store_row(rows, self.buffers[c.param], self._back, self._row, always=True)]
     calls, new = self._computed([c.result for c in self.rows], self._back)
     step = saves + calls + self._moves(list(self.rows), new, self._back)
-    return step * self.interval + _scheduled([(self.taken, self.taken - self.interval)])
+    return self._repeat(step, self.interval) + _scheduled([(self.taken, self.taken - self.interval)])
 
   def _row(self, position:UOp) -> UOp: return position % self.interval
 
   def _step(self, carry:list[Carry]) -> list[UOp]:
     loads = [call for c,rows in self.rows.items() for call in self._load_row(self.buffers[c.param], rows, self._onward, self._row)]
-    outputs = [out.value for keep in (Keep.EVERY, Keep.SUM) for out,_ in self._outputs(keep) if out.value not in self.buffers]
+    held = {c.param for c in self.loop.carry}
+    outputs = [out.value for keep in (Keep.EVERY, Keep.SUM) for out,_ in self._outputs(keep) if out.value not in held]
     calls, new = self._computed(outputs + [c.result for c in carry], self._onward)
     for out,dest in self._outputs(Keep.EVERY): calls += self._store_row(steps_first(dest, out.axis), (self.buffers | new)[out.value], self._onward)
     for out,dest in self._outputs(Keep.SUM): calls += self._move(dest, (self.buffers | new)[out.value], self._onward, UOp.add)

@@ -1,14 +1,14 @@
-# Lowers an associative body on slices, and its gradients, to loops or a tree.
+# Lowers an associative body on slices, and its gradients, to loops or a tree. In a step, any scan becomes a loop.
 import math
 from enum import Enum
 from typing import Callable, Sequence
 from tinygrad.helpers import DEBUG, ceildiv
 from tinygrad.schedule.kernel.machine import FULL_ITEMS, Machine
 from tinygrad.schedule.loop import plan
-from tinygrad.schedule.scan.plan import SHORT_LANE
+from tinygrad.schedule.scan.plan import SHORT_LANE, is_sum
 from tinygrad.uop.axis import cut, delay, extend, head, is_head
 from tinygrad.uop.batch import batched
-from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, steps_at, steps_first
+from tinygrad.uop.loop import SUM_INTERVAL, Carry, Input, Keep, Loop, Output, Role, steps_at, steps_first
 from tinygrad.uop.ops import Ops, PatternMatcher, UOp, UPat
 from tinygrad.uop.scan import ScanGradInfo, ScanInfo, stand_in
 from tinygrad.uop.scan_tree import Combine, tree
@@ -19,20 +19,33 @@ def expand_slices(node:UOp) -> UOp|None:
 
 pm_expand_slices = PatternMatcher([(UPat((Ops.SCAN, Ops.SCAN_GRAD), name="node"), expand_slices)])
 
-def _expand(info:ScanInfo|ScanGradInfo, srcs:Sequence[UOp], for_gradient:bool) -> list[UOp]:
-  if isinstance(info, ScanGradInfo): return _gradient(info, srcs)
+def in_order(node:UOp) -> list[UOp]:
+  """For a step, which runs any scan as an inner loop."""
+  if node.op is Ops.SCAN and is_sum(node): return _running_sum(node)
+  return _expand(node.arg, node.src, for_gradient=False, forced=Lowering.LOOP)
+
+def _running_sum(scan:UOp) -> list[UOp]:
+  steps, axis = steps_first(scan.src[0], scan.arg.axis), scan.arg.axis
+  total, term = (stand_in(steps, scan.device, steps.shape[1:]) for _ in range(2))
+  is_long = steps.max_shape[0] > SUM_INTERVAL
+  carry = Carry(total, UOp.const(0, total.dtype).expand(total.shape), total + term, Role.COMPENSATED if is_long else Role.STATE)
+  outputs = (Output(Keep.EVERY, carry.result, axis),)
+  return Loop((carry,), (Input(term, steps),), outputs, steps.shape[0], scan.arg.reverse, scan.device, axis, SUM_INTERVAL * is_long).results()
+
+def _expand(info:ScanInfo|ScanGradInfo, srcs:Sequence[UOp], for_gradient:bool, forced:'Lowering|None'=None) -> list[UOp]:
+  if isinstance(info, ScanGradInfo): return _gradient(info, srcs, forced)
   scan = _Slices(info, *info.leaves_and_constants(srcs))
-  lowering = choose_lowering(scan.loop(), scan.chunk_totals, for_gradient)
-  if DEBUG >= 2: print(f"associative scan of {scan.length} steps: {lowering.value}")
+  lowering = forced or choose_lowering(scan.loop(), scan.chunk_totals, for_gradient)
+  if DEBUG >= 2 and not forced: print(f"associative scan of {scan.length} steps: {lowering.value}")
   if lowering is Lowering.TREE: return scan.tree()
   if lowering is Lowering.CHUNKS: return scan.in_chunks()
   return scan.past_head() if for_gradient else scan.loop().results()
 
-def _gradient(info:ScanGradInfo, srcs:Sequence[UOp]) -> list[UOp]:
+def _gradient(info:ScanGradInfo, srcs:Sequence[UOp], forced:'Lowering|None') -> list[UOp]:
   """Autograd of the lowering that was picked. It runs on stand-ins, so that a src which is made of another passes no gradient to it."""
   stand_ins = [stand_in(x, x.device) for x in srcs]
   xs, seeds = info.primals_and_seeds(stand_ins)
-  ys = _expand(info.of, xs, for_gradient=True)
+  ys = _expand(info.of, xs, for_gradient=True, forced=forced)
   total = UOp.usum(*[(ys[i] * seed).sum() for i,seed in seeds.items()])
   floats = [x for x in xs if x.is_floating_point()]
   grads = dict(zip(floats, total.gradient(*floats)))
@@ -46,7 +59,7 @@ class _Slices:
 
   def _one(self, left:Sequence[UOp], right:Sequence[UOp]) -> list[UOp]:
     carry, inputs = ([x.unsqueeze(self.axis) for x in side] for side in (left, right))
-    return [y.reshape(x.shape) for y,x in zip(self.info.body(carry, inputs, self.constants), right)]
+    return [y._broadcast_to(x.shape).squeeze(self.axis) for y,x in zip(self.info.body(carry, inputs, self.constants), inputs)]
 
   def _many(self, left:Sequence[UOp], right:Sequence[UOp]) -> list[UOp]:
     carry, inputs = ([x.unsqueeze(self.axis + 1) for x in side] for side in (left, right))

@@ -26,9 +26,9 @@ class TaskTile:
       if is_present(axis): x = cut(x, axis, corner, tile)
     return x
 
-  def vector_axis(self, u:UOp) -> int|None:
-    axis = None if self.schedule.vector is None or u not in self.axes else self.axes[u][self.schedule.vector]
-    return axis if is_present(axis) else None
+  def vector_axes(self) -> dict[UOp, int]:
+    if (b:=self.schedule.vector) is None: return {}
+    return {u: axis for u,axes in self.axes.items() if is_present(axis:=axes[b])}
 
   def _number(self, b:int) -> UOp: return (self.corner[b] + (self.schedule.tile[b] - 1)) // self.schedule.tile[b]
 

@@ -9,10 +9,10 @@ from tinygrad.schedule.kernel.builder import reduced
 from tinygrad.schedule.kernel.machine import INT_DIVISIONS
 from tinygrad.schedule.loop.plan import checkpoint_interval
 from tinygrad.schedule.readout import plan
-from tinygrad.schedule.readout.values import SUM_INTERVAL, Layout, StepValues, from_scan_axes, own_layout, regrouped
+from tinygrad.schedule.readout.values import Layout, StepValues, from_scan_axes, own_layout, regrouped
 from tinygrad.uop.axis import head, put
 from tinygrad.uop.lanes import same_size
-from tinygrad.uop.loop import Carry, Keep, Loop, Output, Role
+from tinygrad.uop.loop import SUM_INTERVAL, Carry, Keep, Loop, Output, Role
 from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat, _broadcast_shape, graph_rewrite, resolve, sint
 from tinygrad.uop.scan import is_const, scans_read, stand_in
 

@@ -11,13 +11,11 @@ from tinygrad.schedule.scan import plain_body
 from tinygrad.schedule.scan.plan import is_sum
 from tinygrad.uop.axis import cut, delay, extend, is_head, put
 from tinygrad.uop.lanes import same_size
-from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role, steps_first
+from tinygrad.uop.loop import SUM_INTERVAL, Carry, Input, Keep, Loop, Output, Role, steps_first
 from tinygrad.uop.ops import GroupOp, Ops, UOp, _broadcast_shape, identity_element, sint
 from tinygrad.uop.scan import is_const, stand_in
 
 Layout = tuple[tuple[int, ...], ...]  # for each axis of a tensor, the scan's axes that it is made of
-
-SUM_INTERVAL = 16  # additions in a row, before their rounding is made up for
 
 def own_layout(shape:Sequence[sint]) -> Layout: return tuple(() if same_size(n, 1) else (d,) for d,n in enumerate(shape))
 
