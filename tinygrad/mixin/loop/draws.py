@@ -22,7 +22,7 @@ def watching(draws:Draws) -> Iterator[None]:
 
 def warn_of_one_draw() -> None:
   packages = [frame.f_globals.get("__name__", "").split(".")[0] for frame,_ in traceback.walk_stack(inspect.currentframe())]
-  caller = next((depth for depth,name in enumerate(packages, 1) if name != "tinygrad"), 1)
+  caller = next((depth for depth,name in enumerate(packages, 1) if name not in ("tinygrad", "contextlib")), 1)
   warnings.warn("fn draws random numbers, and every step sees the same ones. pass redraw=True for fresh ones, or redraw=False", stacklevel=caller)
 
 def redraws() -> bool: return any(draws.position is not None for draws in _traced.get())
