@@ -289,7 +289,7 @@ LOOP_BOUNDS = (
   # a loop of at most one pass has to count too, or what is outside it could be placed inside
   Edit("codegen/late/linearizer.py", "linearize", "BinOp int vmax 1", "swap", "max(int(r.vmax)+1, 2)"),
   Edit("renderer/__init__.py", "Estimates.from_uops", "If dtype void", "before", """
-    if u.src[0].ranges:  # the bound depends on an outer loop
+    if u.src[0].ranges or any(v.expr == "core_id" for v in u.src[0].variables()):  # the bound depends on an outer loop, or on the thread
       mults *= int(u.vmax) + 1
       continue"""),
 )
@@ -343,6 +343,21 @@ CONSTANT_NAN = (
     if op in GroupOp.Comparison: operands = [float(x) if isinstance(x, float) else x for x in operands]"""),
 )
 
+JIT_INPUTS = (
+  Edit("engine/jit.py", "_prepare_jit_inputs", "", "before", """
+    def _unbound_view(u:UOp) -> tuple[UOp, dict[Variable, int]]:
+      \"""Most inputs are a whole buffer. For those, the two rewrites would take longer than the rest of a call.\"""
+      blank = UOp(Ops.NOOP)
+      if u.op is Ops.BUFFER: return blank, {}
+      is_whole = u.op is Ops.RESHAPE and u.src[0].op is Ops.BUFFER and all(isinstance(size, int) for size in u.shape)
+      if is_whole: return u.replace(src=(blank, *u.src[1:])), {}
+      view = u.substitute({u.base: blank}, extra_pm=mop_cleanup)
+      return view.unbind_all()
+
+    """),
+  Edit("engine/jit.py", "_prepare_jit_inputs", "Call unbind_all substitute", "swap", "_unbound_view(u)"),
+)
+
 # ***** layers *****
 
 TREE = (
@@ -361,12 +376,13 @@ VECTORS = (
     axis_letters[AxisType.SCALAR], axis_colors[AxisType.SCALAR], axis_to_pos[AxisType.SCALAR] = "C", "WHITE", -1"""),
   Edit("renderer/cstyle.py", "", "ImportFrom Renderer", "after", """
     from tinygrad.renderer.simd import with_simd_loops
-    from tinygrad.renderer.simd.clang import render_counter, render_simd_loop, simd_alignment, simd_prelude"""),
+    from tinygrad.renderer.simd.clang import render_address, render_counter, render_simd_loop, simd_alignment, simd_prelude"""),
   Edit("renderer/cstyle.py", "ClangRenderer", "Assign extra_matcher", "after", """
 
     string_rewrite = PatternMatcher([
       (UPat(Ops.LINEAR, name="x"), lambda ctx,x: render_simd_loop(ctx, x)),
       (UPat(Ops.RANGE, name="x"), lambda ctx,x: render_counter(ctx, x)),
+      (UPat(Ops.INDEX, src=(UPat.var("array"), UPat.var("index"))), lambda ctx,array,index: render_address(ctx, array, index)),
       (UPat(Ops.BUFFER, name="x"), lambda ctx,x: simd_alignment(x) + ctx.render_buffer(x)),
     ]) + base_rewrite
 
@@ -537,6 +553,16 @@ COMPACT = (
   Edit("mixin/op.py", "OpMixin.masked_select", "If counts size None", "replace", "if size is None: size = int(mask.sum().item())"),
 )
 
+MATMUL = (
+  Edit("schedule/__init__.py", "", "ImportFrom get_kernel_graph", "after", "from tinygrad.schedule.matmul import matmul_settings"),
+  Edit("schedule/__init__.py", "lower_sink_to_linear", "Assign cache_key function", "after", "cache_key += matmul_settings()"),
+  Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", "from tinygrad.schedule.matmul import is_large_matmul, lower_matmuls"),
+  Edit("schedule/rangeify.py", "split_reduceop", "If is_large_lookup", "after", "if is_large_matmul(reduce): return None"),
+  Edit("schedule/rangeify.py", "get_kernel_graph", "If lower_scans", "after", """
+    if (lowered:=with_kernels(tsink, {Ops.REDUCE}, lower_matmuls)) is not tsink:
+      tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered matmuls")"""),
+)
+
 LOOP = (
   Edit("uop/__init__.py", "Ops.ARGSORT", "", "after", """
 
@@ -562,11 +588,12 @@ LOOP = (
   Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", """
     from tinygrad.schedule.readout import fuse_readouts
     from tinygrad.schedule.loop import lower_loops
+    from tinygrad.schedule.loop.wide import move_matmuls
     from tinygrad.schedule.loop.prepare import prepare_loops
     from tinygrad.schedule.loop.slices import pm_expand_slices
     from tinygrad.uop.scan import scans_read"""),
   Edit("schedule/rangeify.py", "earliest_rewrites", "Name mop_cleanup", "append", "+pm_expand_slices"),
-  Edit("schedule/rangeify.py", "get_kernel_graph", "Name prepare_scans", "append", ", prepare_loops, fuse_readouts, lower_loops"),
+  Edit("schedule/rangeify.py", "get_kernel_graph", "Name prepare_scans", "append", ", prepare_loops, move_matmuls, fuse_readouts, lower_loops"),
   Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
     # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
     if scans_read(x): return None"""),
@@ -589,6 +616,13 @@ DRAWS = (
   Edit("mixin/rand.py", "RandMixin.multinomial", "Assign indices unif_samples", "replace", """
     if num_samples == 1: indices = (unif_samples[0] >= cdf).sum(1, keepdim=True)
     else: indices = cdf.searchsorted(unif_samples.squeeze(2).transpose(), right=True)"""),
+)
+
+TAPE = (
+  Edit("engine/realize.py", "", "ImportFrom calls_in_order", "replace", ""),
+  Edit("engine/realize.py", "run_linear", "Assign calls_in_order", "replace", """
+    from tinygrad.engine.tape import left_to_python
+    calls = left_to_python(linear, ctx)"""),
 )
 
 # by patch, in the order of the stack
@@ -629,8 +663,11 @@ EDITS = {
   "unsigned-index": UNSIGNED_INDEX,
   "gated-index": GATED_INDEX,
   "constant-nan": CONSTANT_NAN,
+  "jit-inputs": JIT_INPUTS,
   "tree": TREE,
   "pointwise": (INDEPENDENT, *VECTORS, *SCAN, *CUMULATIVE),
   "index": (*INDEX_OPS, *INDEX_CALLERS, *SORT, *COMPACT),
+  "matmul": MATMUL,
   "loops": (*LOOP, *DRAWS),
+  "tape": TAPE,
 }

@@ -163,6 +163,9 @@ FIXES = [
   Patch("constant-nan", """fold a comparison of constant NaNs as IEEE 754 has it
 
     They were equal, so Tensor(math.nan).isnan() was False.""", tests=_fix("constant_nan")),
+  Patch("jit-inputs", """describe a TinyJit's whole-buffer inputs without a rewrite
+
+    That was half the time of a small call.""", tests=_fix("jit_inputs")),
 ]
 
 LAYERS = [
@@ -208,6 +211,12 @@ LAYERS = [
         upstream_tests=(Edit("../test/backend/test_edgecases.py", "TestNaNEdgeCases.test_sort_with_nan", "Attribute expectedFailure",
                              "replace", ""),),
         aliases=("index-in-place", "sort", "index-gpu", "compact")),
+  Patch("matmul", """give large matmuls on a CPU packed panels and a block in registers
+
+    The kernel takes any transposition, batch or Variable size, widens narrow
+    operands as it packs them, and runs the elementwise ops that follow. Small
+    matmuls, other devices, BEAM and CPU_MATMUL=0 keep the ordinary path.""",
+        ("uop/product.py", "schedule/kernel/matmul.py", "schedule/matmul.py"), ("test/matmul_helpers.py", *_unit("matmul", "*"))),
   Patch("loops", """add Tensor.scan and while_loop, and run readouts and scans of matrices as loops
 
     Ops.LOOP takes its steps in order. Its batch axes go to threads, vectors and
@@ -221,11 +230,16 @@ LAYERS = [
         ("uop/loop.py", "uop/lanes.py", "uop/batch.py", "uop/writes.py", "engine/repeat.py", "mixin/loop/*.py", "mixin/scan/slices.py",
          "schedule/kernel/assign.py", "schedule/loop/*.py", "schedule/readout/*.py"),
         ("test/scan_lowerings.py", "test/scan_models.py", "test/loop_*.py",
-         *_unit("loop", "kernels", "schedules", "nested", "tables", "while", "draws", "backends"), *_unit("kernel", "limits"),
+         *_unit("loop", "kernels", "schedules", "nested", "tables", "while", "draws", "backends", "wide"), *_unit("kernel", "limits"),
          *_unit("scan", "slices", "gpu"), *_unit("cumulative", "long")),
         (*_unit("loop", "api", "checkpoints", "search"), *_unit("readout", "*"),
          *_unit("scan", "lowerings", "properties", "contexts", "backends", "order", "maxima")),
         aliases=("readout", "staging", "readout-epilogues", "replay", "sequential", "batch-axes", "step-kernel", "step-simd", "stretches", "slices")),
+  Patch("tape", """launch a TinyJit's CPU kernels, and repeated ones, from a loop in C
+
+    Python took 50 us for each, which was most of a decoded token. Threads now
+    meet in about a microsecond, so they can share one step of a loop.""",
+        ("engine/tape.py", "runtime/support/player.py"), _unit("loop", "tape")),
 ]
 
 STACK = FIXES + LAYERS

@@ -5,6 +5,7 @@ from tinygrad import Device, Tensor, Variable
 from test.index_helpers import forced as forced_scatter, forced_sort, ids, scatter, scatter_reduce
 from test.project.arm64 import on_an_m1
 from test.loop_helpers import compare_scan, forward_algorithm, gru
+from test.matmul_helpers import in_miniature
 from test.scan_helpers import add, affine, compare, cumulative, gates, ints, matmul, rotations, segmented, uniform
 from test.scan_lowerings import forced
 from test.scan_models import READOUTS, attention, attention_inputs, mamba, mamba_inputs
@@ -40,6 +41,9 @@ def test_variable_length_of_an_unaligned_view():
   view = Tensor(x).realize()[1:].contiguous().realize()
   y = view[:Variable("n", 1, 1999).bind(777)].cumsum().pad_to(1999)
   np.testing.assert_allclose(y.numpy()[:777], x[1:778].cumsum(dtype=np.float64), atol=1e-4)
+
+def test_matmul():
+  with in_miniature(): compare(lambda _, x, w: x @ w.T, uniform(29, 37), uniform(19, 37), order=0)
 
 def test_matrix_product(): compare(lambda scan, x: scan(x, matmul), rotations(9, 4), order=0)
 

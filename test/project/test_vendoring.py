@@ -10,7 +10,7 @@ ROOT, STOCK = vendor._ROOT, vendor._STOCK
 SCAN = "import tinygrad; print(tinygrad.Tensor([1, 2, 3]).associative_scan(lambda a, b: a * b).tolist(), tinygrad.__file__)"
 RECIPES = """from tinygrad import Tensor
 from scan_recipes import alignment, associativity, decoding, distance, filters, hmm, kalman, linear_attention, mamba, particles, recurrent
-from scan_recipes import returns, rnn, sampling, segmented
+from scan_recipes import mamba2, mamba_lm, returns, rnn, sampling, segmented
 associativity.check_associative(Tensor([1., 2., 3.]), Tensor.add)
 print(returns.discounted_returns(Tensor([1., 1.]), Tensor([0, 0]), .5).tolist())"""
 

@@ -11,14 +11,25 @@ def repeat(calls:list[UOp], rounds:int, lasting:Sequence[UOp], goes_on:UOp|None=
   end = UOp(Ops.CUSTOM_FUNCTION, arg="again" if goes_on is None else "again if").call(*([] if goes_on is None else [goes_on]), *lasting)
   return [start, *calls, end]
 
+def marker_of(call:UOp) -> str|None:
+  return call.src[0].arg if call.src[0].op is Ops.CUSTOM_FUNCTION and call.src[0].arg in ("repeat", "again", "again if") else None
+
+def outermost(calls:Sequence[UOp]) -> list[list[UOp]]:
+  """Each call by itself, but for those of a repeat."""
+  groups, depth = list[list[UOp]](), 0
+  for call in calls:
+    if depth == 0: groups.append([])
+    groups[-1].append(call)
+    if marker:=marker_of(call): depth += 1 if marker == "repeat" else -1
+  return groups
+
 def calls_in_order(calls:Sequence[UOp], arguments:Callable[[UOp], list[UOp]]) -> Iterator[UOp]:
   starts: list[tuple[int, int]] = []  # of the repeats that are running, with the rounds that each has left
   place = 0
   while place < len(calls):
     call, place = calls[place], place + 1
-    marker = call.src[0].arg if call.src[0].op is Ops.CUSTOM_FUNCTION else None
-    if marker == "repeat": starts.append((place, call.src[0].src[0].val))
-    elif marker not in ("again", "again if"): yield call
+    if (marker:=marker_of(call)) == "repeat": starts.append((place, call.src[0].src[0].val))
+    elif marker is None: yield call
     else:
       start, left = starts.pop()
       if left == 1 or (marker == "again if" and not _is_set(arguments(call)[0].buffer)): continue

@@ -3,10 +3,11 @@ from __future__ import annotations
 import functools, operator, weakref
 from dataclasses import replace
 from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TypeGuard
-from tinygrad.helpers import prod
+from tinygrad.helpers import prod, unwrap
 from tinygrad.uop.index import index_axis, table_axis
 from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role
 from tinygrad.uop.ops import GroupOp, Ops, UOp, sint, ssimplify
+from tinygrad.uop.product import product_of
 from tinygrad.uop.scan import MARKERS, operands, stand_in
 
 # where each batch axis is in a value, or None if the value is the same in all its lanes.
@@ -57,6 +58,22 @@ def resized(shape:Sequence[sint], axes:Axes, sizes:Sequence[sint]) -> tuple[sint
 def shifted(axes:Axes, start:int=0) -> Axes:
   """Where the axes are once another is put in at `start`."""
   return tuple(axis + (axis >= start) if is_present(axis) else None for axis in axes)
+
+def _varies_along(x:UOp, axis:int) -> bool:
+  """False if its views only repeat elements along that axis."""
+  if x.max_shape[axis] == 1 or x.op not in GroupOp.Movement: return x.max_shape[axis] > 1
+  try: return (inner:=axis_in(x.src[0], x, axis)) is not None and _varies_along(x.src[0], inner)
+  except _Mixes: return True
+
+def factors(reduce:UOp) -> dict[UOp, UOp]:
+  """Each operand of the product that it adds up, in the layout of its src, and with size 1 along the axes that it lacks."""
+  def laid_out(x:UOp, term:UOp) -> UOp:
+    if term.op is Ops.MUL: return x.reshape((1,) * (term.ndim - x.ndim) + x.shape)
+    x = laid_out(x, term.src[0])
+    if term.op is Ops.RESHAPE: return x._broadcast_to(term.src[0].shape).reshape(term.shape)
+    return x.permute(term.marg) if term.op is Ops.PERMUTE else x
+  found = {x: laid_out(x, reduce.src[0]) for x in unwrap(product_of(reduce)).src}
+  return {x: y.shrink_to(tuple(n if _varies_along(y, d) else 1 for d,n in enumerate(y.shape))) for x,y in found.items()}
 
 class Lanes(NamedTuple):
   """Some batch axes of a loop."""

@@ -73,12 +73,15 @@ class Loop:
   def values(self) -> list[UOp]: return [*[out.value for out in self.outputs], *[c.result for c in self.carry]]
 
   @property
+  def most_steps(self) -> int: return to_max_shape((self.length,))[0]
+
+  @property
   def replayed(self) -> tuple[Carry, ...]: return tuple(c for c in self.carry if c.role is Role.REPLAYED)
 
   @property
   def limit(self) -> Carry|None: return next((c for c in self.carry if c.role is Role.LIMIT), None)
 
-  @property
+  @functools.cached_property
   def tables(self) -> dict[Carry, list[UOp]]:
     """With the chain of writes of each."""
     return {c: chain for c in self.carry if (chain:=write_chain(c.param, c.result))}

@@ -3,8 +3,10 @@ from dataclasses import replace
 from typing import Callable, NamedTuple, Sequence
 from tinygrad.dtype import dtypes, sum_acc_dtype
 from tinygrad.mixin.loop.history import with_history
+from tinygrad.uop.lanes import factors
 from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role, steps_first, stored_shape
 from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat, graph_rewrite
+from tinygrad.uop.product import product_of
 from tinygrad.uop.scan import is_const, stand_in
 
 def loop_gradient(ctx:UOp, node:UOp) -> tuple[UOp|None, ...]:
@@ -87,11 +89,21 @@ def _without_idle_nans(loop:Loop, seeds:_Seeds, carried:dict[Carry, UOp], grads:
     new[u] = u.replace(src=tuple(new.get(s, s) for s in u.src))
     for group in live, idle, varying:
       if not group.isdisjoint(u.src): group.add(u)
-    if u.op is not Ops.MUL or u not in idle or u in live: continue
-    grad, factor = u.src if u.src[0] in idle else u.src[::-1]
-    # only a NaN is replaced, which keeps the derivative at zero
-    if factor in varying: new[u] = (new[u].isnan() & new[grad].eq(0)).where(0, new[u])
+    if (product:=u if u.op is Ops.MUL else product_of(u)) is None or u not in idle or u in live: continue
+    grad, factor = product.src if product.src[0] in idle else product.src[::-1]
+    if factor in varying: new[u] = _zero_where(new[grad].eq(0), new[u]) if u is product else _idle_sum(u, grad, new)
   return dict(zip(grads, new[root].src))
+
+def _zero_where(is_idle:UOp, product:UOp) -> UOp:
+  """Only a NaN is replaced, which keeps the derivative at zero."""
+  return (product.isnan() & is_idle).where(0, product)
+
+def _idle_sum(reduce:UOp, grad:UOp, new:dict[UOp, UOp]) -> UOp:
+  """A select on each of its products would keep a matmul from being one. So it is made on the sums."""
+  found = factors(reduce)
+  if len(found) == 1 or any(x.max_numel() == reduce.src[0].max_numel() for x in found.values()): return new[reduce]
+  total, size = (x.substitute({s: new[s] for s in found}, walk=True) for x in (reduce, found[grad].abs()._rop(Ops.ADD, tuple(range(reduce.arg[1])))))
+  return _zero_where(size.detach().eq(0), total)
 
 def _without_stopped_nans(carried:dict[Carry, UOp], grads:dict[UOp, UOp]) -> dict[UOp, UOp]:
   """The gradient that reaches a stopped lane's step is zero, and anything else there may be NaN."""
@@ -105,11 +117,13 @@ def _without_stopped_nans(carried:dict[Carry, UOp], grads:dict[UOp, UOp]) -> dic
 def _zero_beats_nan(u:UOp) -> UOp:
   """In a product, or in all those of an inner loop or scan."""
   def throughout(values:Sequence[UOp]) -> tuple[UOp, ...]:
-    return graph_rewrite(UOp.maketuple(*values), PatternMatcher([(UPat((Ops.MUL, Ops.LOOP, Ops.SCAN), name="u"), _zero_beats_nan)]), walk=True).src
+    return graph_rewrite(UOp.maketuple(*values), pm_zero_beats_nan, walk=True).src
   if u.op is Ops.SCAN: return u.replace(arg=replace(u.arg, body=replace(u.arg.body, results=throughout(u.arg.body.results))))
   if u.op is Ops.LOOP: return u.replace(arg=replace(u.arg, step=replace(u.arg.step, results=throughout(u.arg.step.results))))
   if u.op is not Ops.MUL or not u.is_floating_point() or any(map(is_const, u.src)): return u
   return (u.isnan() & (u.src[0].eq(0) | u.src[1].eq(0))).where(0, u)
+
+pm_zero_beats_nan = PatternMatcher([(UPat((Ops.MUL, Ops.LOOP, Ops.SCAN), name="u"), _zero_beats_nan)])
 
 def _sum_over_steps(u:UOp, result:Callable[[Output], UOp]) -> UOp:
   """Takes the sum inside as far as it can, where it meets any sum over lanes."""

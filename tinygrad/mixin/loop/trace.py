@@ -9,7 +9,7 @@ from tinygrad.uop.lanes import same_size
 from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role, by_lane, step_numbers, steps_first
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 from tinygrad.uop.scan_tree import PLACEHOLDER
-from tinygrad.uop.writes import LAYOUTS, masks_of_writes, only_where, unviewed, write_chain
+from tinygrad.uop.writes import LAYOUTS, masks_of_writes, only_where, unviewed
 
 @contextlib.contextmanager
 def _assigns_undone_on_error() -> Iterator[None]:
@@ -76,11 +76,11 @@ def _condition(holds:Any, initial:'_Nested') -> UOp:
 
 def _with_stopped_lanes(loop:Loop, runs:UOp) -> Loop:
   """A lane that has stopped keeps its value. In a table, its writes go out of range."""
-  chains = {c.param: write_chain(c.param, c.result) for c in loop.carry}
+  chains = {c.param: chain for c,chain in loop.tables.items()}
   masks = {write: mask for p,chain in chains.items() for write,mask in masks_of_writes(by_lane(runs, p).expand(p.shape), chain).items()}
   loop = loop.rewritten(lambda old, new: only_where(new, masks[old]) if old in masks else new)
   def kept(c:Carry) -> Carry: return c._replace(result=by_lane(runs, c.param).where(c.result, c.param))
-  return replace(loop, carry=tuple(c if chains[c.param] or c.role is Role.LIMIT else kept(c) for c in loop.carry))
+  return replace(loop, carry=tuple(c if c.param in chains or c.role is Role.LIMIT else kept(c) for c in loop.carry))
 
 # ***** what both share *****
 
@@ -107,7 +107,7 @@ class _Tracer:
     leaves = inputs.leaves | initial.leaves
     check_same("the leaves differ in device", leaves, devices:=[x.device for x in leaves.values()])
     self.initial, self.device = initial, next((d for d in devices if d is not None), None)
-    self.like = [*inputs.tensors, *initial.tensors, Tensor(0)][0]
+    self.like = (inputs.tensors or initial.tensors or [Tensor(0)])[0]
     self.shields: list[UOp] = []
     self.position = self.placeholder(dtypes.int32, ())
     self.draws = Draws(self.position if fresh_draws else None)

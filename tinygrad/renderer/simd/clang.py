@@ -1,7 +1,7 @@
 # Writes SIMD loops with clang's vector types.
 import collections
 from typing import Any, Iterable, Sequence
-from tinygrad.dtype import DType, dtypes
+from tinygrad.dtype import AddrSpace, DType, dtypes
 from tinygrad.helpers import dedup
 from tinygrad.renderer.bf16_registers import opaque_bits
 from tinygrad.renderer.simd import WIDTHS, Piece, pieces
@@ -15,6 +15,14 @@ def render_counter(ren:Any, counter:UOp) -> str|None:
   if counter.arg[-1] not in (AxisType.LOOP, AxisType.SCALAR) or counter.dtype != dtypes.int32: return None
   pragma, name = "#pragma clang loop vectorize(disable)\n" * (counter.arg[-1] is AxisType.SCALAR), ren[counter]
   return f"{pragma}for (long {name}_ = 0; {name}_ < {ren[counter.src[0]]}; {name}_++) {{ {ren.render_type(counter)} {name} = {name}_;"
+
+def render_address(ren:Any, array:UOp, index:UOp) -> str|None:
+  """In a SCALAR loop the terms are added to the pointer one by one. clang 14 would widen their sum anew for each access."""
+  if index.op is not Ops.ADD or array.addrspace is AddrSpace.ALU or not any(r.arg[-1] is AxisType.SCALAR for r in index.ranges): return None
+  terms = list(index.split_uop(Ops.ADD))
+  # no pointer on the way may leave the array, and a register may have changed since the sum read it
+  if any(term.vmin < 0 for term in terms) or index.op_in_backward_slice_with_self(Ops.LOAD): return None
+  return f"({'+'.join(ren[x] for x in (array, *terms))})"
 
 def render_simd_loop(ren:Any, loop:UOp) -> str:
   counter, *body = loop.src

@@ -16,6 +16,10 @@ def _stop_pools() -> None:
 # a forked child has none of its parent's threads, and Python warns of a fork while there are any
 if hasattr(os, "register_at_fork"): os.register_at_fork(before=_stop_pools, after_in_child=_pools.clear)
 
+def start_helper(work:Callable[..., object], *args:object) -> None:
+  with contextlib.suppress(RuntimeError):  # the pool takes no work during a fork, or once the interpreter is exiting
+    _pool(NUM_CPU_THREADS.value - 1).submit(work, *args)
+
 def aliased(bufs:Sequence[Any], outs:Sequence[int]) -> bool:
   """Whether a buffer that is written shares memory with another argument."""
   spans = [(b.va_addr, b.va_addr + b.size) for b in bufs]
@@ -44,11 +48,10 @@ def _join(todo:deque[int], helpers:list[threading.Lock]) -> None:
 
 def launch(run:Callable[[int], object], count:int, concurrently:bool) -> bool:
   """Calls `run` for each thread id below `count`. Returns whether they take long enough in all to pay for waking a thread."""
-  todo, size, errors = deque(range(count)), NUM_CPU_THREADS.value, list[Exception]()
-  helpers = [threading.Lock() for _ in range(min(count, size)-1 if concurrently else 0)]
+  todo, errors = deque(range(count)), list[Exception]()
+  helpers = [threading.Lock() for _ in range(min(count, NUM_CPU_THREADS.value)-1 if concurrently else 0)]
   try:
-    with contextlib.suppress(RuntimeError):  # the pool takes no work during a fork, or once the interpreter is exiting
-      for busy in helpers: _pool(size-1).submit(_help, run, todo, busy, errors)
+    for busy in helpers: start_helper(_help, run, todo, busy, errors)
     start = time.perf_counter()
     ran = len([run(tid) for tid in _drain(todo)])
     seconds = time.perf_counter() - start

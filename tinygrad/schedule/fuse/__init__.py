@@ -9,10 +9,10 @@ from tinygrad.uop.scan import Devices
 
 def with_kernels(sink:UOp, ops:Collection[Ops], *passes:Callable[[UOp], UOp]) -> UOp:
   """Runs `passes` if the graph has one of `ops`."""
-  if not find(sink, ops): return sink
-  earlier = kernels_in(sink)
-  for lower in passes: sink = lower(sink)
-  return copy_overwritten(_store_arguments(sink, kernels_in(sink) - earlier))
+  if not find(lowered:=sink, ops): return sink
+  for lower in passes: lowered = lower(lowered)
+  if lowered is sink: return sink
+  return copy_overwritten(_store_arguments(lowered, kernels_in(lowered) - kernels_in(sink)))
 
 def kernels_in(sink:UOp) -> set[UOp]: return {call.src[0] for call in find(sink, {Ops.CALL})}
 

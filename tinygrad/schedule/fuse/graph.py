@@ -17,7 +17,9 @@ class _Place(NamedTuple):
 
 class Graph:
   """A graph whose scans are replaced one by one, in order. Every other node is rebuilt once, when it is first needed."""
-  def __init__(self, sink:UOp):
+  def __init__(self, sink:UOp, anchors:Container[UOp]=()):
+    """`anchors` are other nodes that get a kernel of ours, and count as scans here."""
+    self.anchors = anchors
     self.users = consumer_map_from_toposort(sink.toposort(enter_calls=False))  # in topological order
     self.replaced: dict[UOp, UOp] = {}
 
@@ -46,7 +48,7 @@ class Graph:
   def is_unread(self, dest:UOp) -> bool:
     """Only a buffer that nothing reads can be written before the whole input has been read."""
     if dest.op in GroupOp.Movement: return len(self.users[dest]) == 1 and self.is_unread(dest.src[0])
-    return dest.op is Ops.PARAM and len(self.users[dest]) == 2  # its STORE and its AFTER
+    return dest.op in GroupOp.Defines and len(self.users[dest]) == 2  # its STORE and its AFTER
 
   def after(self, start:list[UOp], goes_on:Callable[[UOp], bool]) -> Iterator[UOp]:
     """The users of `start` in topological order, and those of each one for which `goes_on` holds once it has been seen."""
@@ -73,16 +75,17 @@ class Graph:
 
   @functools.cached_property
   def _last_scan(self) -> dict[UOp, _Place]:
-    """The place in `scans` of the last one that a node depends on."""
+    """The place in `in_order` of the last one that a node depends on."""
     found: dict[UOp, _Place] = {}
     for u,i in self.position.items():
       found[u] = last = max((found.get(s, _Place()) for s in u.src), default=_Place())
       if u.op in GroupOp.Scan: found[u] = _Place(last.depth + 1, max((y.max_numel() for y in u.results_like), default=0), i)
+      if u in self.anchors: found[u] = _Place(last.depth + 1, u.max_numel(), i)
     return found
 
-  def scans(self, op:Ops) -> list[UOp]:
+  def in_order(self, op:Ops) -> list[UOp]:
     """In the order in which they are replaced. Larger ones come later, as what follows two of them can only run in the later one's kernel."""
-    return sorted((u for u in self.users if u.op is op), key=self._last_scan.__getitem__)
+    return sorted((u for u in self.users if u.op is op and (op in GroupOp.Scan or u in self.anchors)), key=self._last_scan.__getitem__)
 
   def joins(self, u:UOp, region:Container[UOp], scan:UOp, fuse:bool) -> bool:
     """Whether `u` can run in the kernel of `scan`, which computes `region`."""
@@ -97,6 +100,12 @@ class Graph:
     for u in self.after(list(region), goes_on=region.__contains__):
       if self.joins(u, region, scan, fuse): region[u] = None
     return list(region)
+
+  def elementwise_after(self, scan:UOp, start:UOp) -> list[UOp]:
+    """The most ops after `start` of which only the last has other uses."""
+    region = [u for u in self.epilogue(scan, [start], fuse=True) if u.op is not Ops.STORE]
+    while self.ends(set(region)) != region[-1:]: region.pop()
+    return region[1:]
 
   def ends(self, region:Collection[UOp]) -> list[UOp]:
     """The nodes of `region` that are used outside it."""

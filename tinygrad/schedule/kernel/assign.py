@@ -4,12 +4,16 @@ from tinygrad.codegen.simplify import pm_load_collapse
 from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.helpers import argsort, ceildiv, prod
 from tinygrad.schedule.kernel.builder import Builder, Index, Reader, combined, simplify
+from tinygrad.schedule.kernel.machine import LINE_FLOATS, VECTOR_FLOATS
+from tinygrad.schedule.kernel.matmul import CPU_MATMUL, Matmul
 from tinygrad.schedule.kernel.statements import Assign, For, Statement
 from tinygrad.schedule.kernel.tasks import Launch
-from tinygrad.schedule.kernel.vector import Vectorizer
+from tinygrad.schedule.kernel.vector import Vectorizer, stride
 from tinygrad.uop.axis import cut
 from tinygrad.uop.index import in_range, pick_axes
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, graph_rewrite, sint, ssimplify
+
+FEWEST_PRODUCTS = 2**14  # of one matrix of a batch, that a Matmul takes
 
 class Scope(NamedTuple):
   known: dict[UOp, UOp]     # for some values, a tensor to read in their place
@@ -58,8 +62,15 @@ class Assigner:
 
   def _fitted(self, s:Assign, condition:UOp, once:bool=False) -> list[Statement]:
     s = s._replace(axes=_in_memory_order([r for r in s.axes if r.vmax > 0 or r in s.target.ranges], s.target)).only_if(condition)
+    if self.k.machine.has_vectors and (blocked:=self._as_matmul(s)) is not None: return [blocked]
     if self.k.machine.has_vectors: return (self.once if once else self.in_loop).fit(s)
     return [self._shared_out(s) if self.team > 1 else s]
+
+  def _as_matmul(self, s:Assign) -> Statement|None:
+    """Also under BEAM, which never searches these kernels."""
+    if not CPU_MATMUL or (m:=Matmul.of(self.k, s)) is None or m.is_dots: return None
+    pays = prod(m.sizes) >= FEWEST_PRODUCTS and m.sizes.longer >= LINE_FLOATS and m.sizes.depth >= VECTOR_FLOATS
+    return m.in_blocks(self.k) if pays else None
 
   def copy(self, dest:UOp, value:UOp, only_if:UOp|None=None, fuse:bool=False) -> list[Statement]:
     """For what does not run at each step, where staging would gain nothing. With `fuse`, it computes the ops before `value` if it may."""
@@ -98,9 +109,7 @@ def _laid_out(array:UOp, like:UOp, innermost:int|None) -> UOp:
   return array.reshape(tuple(like.max_shape[d] for d in order)).permute(argsort(order)).shrink_to(like.shape)
 
 def _in_memory_order(loops:list[UOp], target:UOp) -> Index:
-  def stride(loop:UOp) -> int:
-    return min((abs(term.const_factor()) for term in target.src[1].split_uop(Ops.ADD) if loop in term.ranges), default=0)
-  return tuple(sorted(loops, key=stride, reverse=True))
+  return tuple(sorted(loops, key=lambda loop: stride(target, loop), reverse=True))
 
 class _ScopeReader(Reader):
   def __init__(self, k:Builder, scope:Scope):

@@ -1,6 +1,8 @@
 # What a device offers a kernel, and what its ops cost.
+import functools
 from tinygrad.device import Device
 from tinygrad.helpers import MAX_KERNEL_BUFFERS, NUM_CPU_THREADS, VALIDATE_WITH_CPU, WIN, to_tuple
+from tinygrad.runtime.support.compiler_cpu import ClangCompiler
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 from tinygrad.uop.scan import Devices
 
@@ -27,6 +29,10 @@ def op_cost(u:UOp) -> int: return OP_COSTS.get(u.op, 1)
 def is_costly(*xs:UOp) -> bool:
   return any(u.op in COSTLY for u in UOp.sink(*xs).toposort(lambda u: u.op in GroupOp.Elementwise|GroupOp.Movement|{Ops.SINK}))
 
+@functools.cache
+def _has_avx512(arch:str) -> bool:
+  return b"is wide" in ClangCompiler(arch.split(",")).compile_cached('#ifdef __AVX512F__\nchar answer[] = "is wide";\n#endif')
+
 class Machine:
   def __init__(self, device:Devices):
     assert device is not None
@@ -41,6 +47,11 @@ class Machine:
 
   def threads(self, elements:int) -> int:
     return max(1, min(NUM_CPU_THREADS.value, elements // WORK_PER_THREAD)) if self.renderer.has_threads else 1
+
+  @property
+  def register_bytes(self) -> int:
+    """Of a CPU. ARM has twice as many as AVX2, of half the width, so a pair counts as one."""
+    return 64 if _has_avx512(self.renderer.target.arch) else 32
 
   @property
   def small_stack(self) -> bool:

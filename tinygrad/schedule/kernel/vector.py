@@ -1,5 +1,5 @@
 # Fits a statement to a CPU: one of its loops runs along SIMD registers, and a reduce keeps a block of its results in them.
-import functools
+import functools, itertools
 from typing import NamedTuple, Sequence
 from tinygrad.dtype import dtypes
 from tinygrad.helpers import all_int, ceildiv, prod
@@ -15,6 +15,7 @@ BLOCK_CELLS = 96   # results that a reduce keeps in registers. AVX2 has room for
 MOST_COLUMNS, MOST_ROWS = 32, 8
 IN_FLIGHT = 8      # registers of results that it takes to hide the latency of an op
 LONG_REDUCE = 64
+MOST_PARTS = 8
 UNSWITCH_FROM = 512  # cells of a statement
 
 def vector_width(size:int) -> int:
@@ -43,19 +44,33 @@ def _size(*loops:UOp) -> int: return prod(int(r.vmax) + 1 for r in loops)
 
 def _flat(loops:Sequence[UOp]) -> UOp: return UOp.const(0).usum([r * _size(*loops[i+1:]) for i,r in enumerate(loops)]).simplify()
 
-def _nodes(u:UOp, *stop:Ops) -> list[UOp]:
+def nodes(u:UOp, *stop:Ops) -> list[UOp]:
   """The nodes of a value, down to its loads and to `stop`."""
-  nodes = UOp.sink(u).toposort(lambda x: x.op not in (Ops.INDEX, *stop))
-  return list(dict.fromkeys(s for x in nodes for s in x.src))
+  computed = UOp.sink(u).toposort(lambda x: x.op not in (Ops.INDEX, *stop))
+  return list(dict.fromkeys(s for x in computed for s in x.src))
 
-def _loads(u:UOp) -> list[UOp]: return [x for x in _nodes(u) if x.op is Ops.INDEX]
+def loads(u:UOp) -> list[UOp]: return [x for x in nodes(u) if x.op is Ops.INDEX]
 
-def _is_strided(access:UOp, loop:UOp) -> bool:
+def is_strided(access:UOp, loop:UOp) -> bool:
   return [term for term in access.src[1].get_idx().split_uop(Ops.ADD) if loop in term.ranges] not in ([], [loop])
 
+def stride(access:UOp, loop:UOp) -> int:
+  return min((abs(term.const_factor()) for term in access.src[1].get_idx().split_uop(Ops.ADD) if loop in term.ranges), default=0)
+
+def with_own_loops(k:Builder, s:Assign, innermost:AxisType=AxisType.LOOP, outer:AxisType=AxisType.LOOP) -> Assign:
+  new = tuple(k.loops(r.src[0], kind=innermost if r is s.axes[-1] else outer)[0] for r in s.axes)
+  return s.substitute(dict(zip(s.axes, new)))._replace(axes=new)
+
+def in_simd(k:Builder, s:Assign) -> Assign: return with_own_loops(k, s._replace(value=_without_branches(k, s.value)), AxisType.SIMD)
+
 def _uniform_condition(s:Assign, loops:Index) -> UOp|None:
-  selects = [u for u in _nodes(s.value) if u.op is Ops.WHERE and u.dtype not in dtypes.weaks]
-  return next((u.src[0] for u in selects if not {*u.src[0].ranges} & {*loops} and not _loads(u.src[0])), None)
+  selects = [u for u in nodes(s.value) if u.op is Ops.WHERE and u.dtype not in dtypes.weaks]
+  return next((u.src[0] for u in selects if not {*u.src[0].ranges} & {*loops} and not loads(u.src[0])), None)
+
+def _seams(s:Assign, loop:UOp) -> list[int]:
+  """Its ends, and the places at which a comparison with it changes."""
+  compared = [u.src[1] for u in s.value.toposort() if u.op is Ops.CMPLT and u.src[0] is loop and u.src[1].op is Ops.CONST]
+  return sorted({0, _size(loop), *[int(u.vmax) for u in compared]})
 
 class _Reduce(NamedTuple):
   node: UOp
@@ -64,7 +79,7 @@ class _Reduce(NamedTuple):
 
   @staticmethod
   def of(s:Assign) -> '_Reduce|None':
-    found = [u for u in _nodes(s.value, Ops.REDUCE) if u.op is Ops.REDUCE]
+    found = [u for u in nodes(s.value, Ops.REDUCE) if u.op is Ops.REDUCE]
     return _Reduce(found[0], found[0].src[0], found[0].src[1:]) if len(found) == 1 else None
 
 class Vectorizer:
@@ -75,28 +90,36 @@ class Vectorizer:
   def fit(self, s:Assign, may_fold:bool=True) -> list[Statement]:
     reduce = _Reduce.of(s)
     loops = s.axes + (reduce.over if reduce else ())
-    if not all_int([r.src[0].ssimplify() for r in loops]) or any(u.op is Ops.REDUCE for u in _nodes(reduce.term if reduce else s.value)): return [s]
+    if not all_int([r.src[0].ssimplify() for r in loops]) or any(u.op is Ops.REDUCE for u in nodes(reduce.term if reduce else s.value)): return [s]
     if _size(*loops) >= UNSWITCH_FROM and (condition:=_uniform_condition(s, loops)) is not None: return self._unswitched(s, condition, may_fold)
-    along = [r for r in s.axes[-1:] if not _is_strided(s.target, r)]
+    if not reduce and s.axes and 1 < len(parts:=list(itertools.pairwise(_seams(s, s.axes[-1])))) <= MOST_PARTS:
+      if all(end - start >= LINE_FLOATS for start,end in parts): return [x for part in parts for x in self.fit(self._part(s, *part))]
+    along = [r for r in s.axes[-1:] if not is_strided(s.target, r)]
     folded = [r for r in reduce.over if _size(r) > 1] if reduce and may_fold else []
     vector = min([None, *along, *folded], key=lambda r: self._cost(s, loops, r))
-    if vector is None: return [self._own_loops(s, AxisType.SCALAR, AxisType.SCALAR)]
+    if vector is None: return [with_own_loops(self.k, s, AxisType.SCALAR, AxisType.SCALAR)]
     if reduce and vector in reduce.over: return self._folded(s, reduce, vector)
     s, ahead = self._staged(s, loops, vector)
-    return ahead + (self._blocked(s, reduce) if (reduce:=_Reduce.of(s)) else [self._in_simd(s)])
+    return ahead + (self._blocked(s, reduce) if (reduce:=_Reduce.of(s)) else [in_simd(self.k, s)])
 
   def _unswitched(self, s:Assign, condition:UOp, may_fold:bool) -> list[Statement]:
     """A select that is the same for all cells is made once, between two forms of the statement."""
     def form(holds:bool) -> If:
       value = simplify(s.value.substitute({condition: UOp.const(holds)}))
-      return If(condition if holds else ~condition, self.fit(self._own_loops(s._replace(value=value)), may_fold))
+      return If(condition if holds else ~condition, self.fit(with_own_loops(self.k, s._replace(value=value)), may_fold))
     return [form(True), form(False)]
+
+  def _part(self, s:Assign, start:int, end:int) -> Assign:
+    """Each part of a concatenation needs no masks."""
+    loop, = self.k.loops(end - start)
+    target, value = simplify(UOp.sink(s.target, s.value).substitute({s.axes[-1]: loop + start})).src
+    return with_own_loops(self.k, Assign(target, value, (*s.axes[:-1], loop)))
 
   def _cost(self, s:Assign, loops:Index, vector:UOp|None) -> float:
     """In scalar ops."""
-    work = _size(*loops) * sum(op_cost(u) for u in _nodes(s.value) if u.dtype not in dtypes.weaks)
+    work = _size(*loops) * sum(op_cost(u) for u in nodes(s.value) if u.dtype not in dtypes.weaks)
     if vector is None: return work
-    copied = sum(_size(*[r for r in loops if r in u.ranges]) for u in _loads(s.value) if _is_strided(u, vector) and not self._is_fixed(u, loops))
+    copied = sum(_size(*[r for r in loops if r in u.ranges]) for u in loads(s.value) if is_strided(u, vector) and not self._is_fixed(u, loops))
     folded = 0 if vector in s.axes else _size(*s.axes)
     return work / speedup(_size(vector)) + COPY_COST * copied + FOLD_COST * folded
 
@@ -105,20 +128,14 @@ class Vectorizer:
 
   def _array(self, size:int, like:UOp) -> UOp: return self.k.scratch((size,), like.dtype)
 
-  def _own_loops(self, s:Assign, innermost:AxisType=AxisType.LOOP, outer:AxisType=AxisType.LOOP) -> Assign:
-    new = tuple(self.k.loops(r.src[0], kind=innermost if r is s.axes[-1] else outer)[0] for r in s.axes)
-    return s.substitute(dict(zip(s.axes, new)))._replace(axes=new)
-
-  def _in_simd(self, s:Assign) -> Assign: return self._own_loops(s._replace(value=_without_branches(self.k, s.value)), AxisType.SIMD)
-
   def _staged(self, s:Assign, loops:Index, vector:UOp) -> tuple[Assign, list[Statement]]:
     """Copies what `vector` would read out of order into arrays."""
     ahead: list[Statement] = []
     staged: dict[UOp, UOp] = {}
-    for load in filter(lambda u: _is_strided(u, vector), _loads(s.value)):
+    for load in filter(lambda u: is_strided(u, vector), loads(s.value)):
       cells = (*[r for r in loops if r in load.ranges and r is not vector], vector)
       staged[load] = self._array(_size(*cells), load).index(_flat(cells))
-      copy = self._own_loops(Assign(staged[load], load, cells), AxisType.SCALAR, AxisType.SCALAR)
+      copy = with_own_loops(self.k, Assign(staged[load], load, cells), AxisType.SCALAR, AxisType.SCALAR)
       (self.prologue if self._is_fixed(load, loops) else ahead).append(copy)
     return s._replace(value=s.value.substitute(staged, walk=True)), ahead
 
@@ -130,7 +147,7 @@ class Vectorizer:
       over, term = [r for r in (*reduce.over, loop) if r is not vector and _size(r) > 1], simplify(reduce.term.substitute({vector: index}))
       return reduce.node.replace(src=(term, *over)) if over else term
     array = self._array(_size(*s.axes, slot), reduce.node)
-    program = self.fit(self._own_loops(Assign(array.index(_flat((*s.axes, slot))), part(outer * width + slot, outer), (*s.axes, slot))), False)
+    program = self.fit(with_own_loops(self.k, Assign(array.index(_flat((*s.axes, slot))), part(outer * width + slot, outer), (*s.axes, slot))), False)
     while array.max_numel() > _size(*s.axes):
       program.append(pairs:=self._in_pairs(op, array))
       array = pairs.target.src[0]
@@ -158,7 +175,7 @@ class Vectorizer:
     if row is not None: at[row] = blocks[1] * rows + cells[0]
 
     def statement(target:UOp, value:UOp, *outer:UOp) -> Assign:
-      return self._in_simd(Assign(target, value, (*outer, *cells)).substitute(at))
+      return in_simd(self.k, Assign(target, value, (*outer, *cells)).substitute(at))
     op, array = reduce.node.arg[0], self._array(_size(way, *cells), reduce.node)
     part = array.index(_flat((way, *cells)))
     total = functools.reduce(functools.partial(combined, op), [array.index(i * _size(*cells) + _flat(cells)) for i in range(ways)])
@@ -169,7 +186,7 @@ class Vectorizer:
 
 def _row_loop(loops:Sequence[UOp], vector:UOp, reduce:_Reduce) -> UOp|None:
   """Rows of a block share the loads that run along the vector. Failing that, they still hide the latency of the reduce."""
-  return max(reversed(loops), key=lambda r: sum(vector in u.ranges and r not in u.ranges for u in _loads(reduce.term)), default=None)
+  return max(reversed(loops), key=lambda r: sum(vector in u.ranges and r not in u.ranges for u in loads(reduce.term)), default=None)
 
 def _without_branches(k:Builder, value:UOp) -> UOp:
   """C evaluates only one side of a select. A load on that side would keep the loop from being vectorized."""

@@ -6,12 +6,13 @@ from tinygrad.schedule.loop.epilogues import Epilogue, with_epilogues
 from tinygrad.schedule.loop.kernel import one_kernel
 from tinygrad.schedule.loop.nest import nested
 from tinygrad.schedule.loop.repeat import repeated
+from tinygrad.schedule.loop.share import in_stages, should_share
 from tinygrad.uop.loop import Keep, Loop, Output, stored_shape
 from tinygrad.uop.ops import Ops, UOp
 
 def lower_loops(sink:UOp) -> UOp:
   graph = Graph(sink)
-  for old in graph.scans(Ops.LOOP): graph.replaced |= _lower(graph, old)
+  for old in graph.in_order(Ops.LOOP): graph.replaced |= _lower(graph, old)
   return graph.rebuild(sink)
 
 def _lower(graph:Graph, old:UOp) -> dict[UOp, UOp]:
@@ -19,9 +20,11 @@ def _lower(graph:Graph, old:UOp) -> dict[UOp, UOp]:
   loop = node.arg.open(node.src).only([u.arg for u in results])
   if isinstance(loop.length, int) and loop.length == 0: return {u: _of_no_steps(loop, out) for u,out in zip(results, loop.outputs)}
   def bare(loop:Loop) -> list[Epilogue]: return [Epilogue(graph, old, result, out) for result,out in zip(results, loop.outputs)]
-  if plan.fits_a_kernel(whole:=nested(loop)) and (replaced:=_in_one_kernel(whole, bare(whole))) is not None:
-    _report(loop, "one kernel")
-    return replaced
+  if plan.fits_a_kernel(whole:=nested(loop)):
+    if should_share(whole): loop = in_stages(whole)
+    elif (replaced:=_in_one_kernel(whole, bare(whole))) is not None:
+      _report(loop, "one kernel")
+      return replaced
   _report(loop, "repeated kernels")
   epilogues = bare(loop)
   call = repeated(loop, [e.dest for e in epilogues])

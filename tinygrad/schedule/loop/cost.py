@@ -62,9 +62,7 @@ def _ops(loop:Loop, uses:list[Use]) -> list[_Op]:
     elif u.op not in GroupOp.Movement|{Ops.DETACH, Ops.GETTUPLE}: found.append(_Op(Use(u, axes), 1))
   return found
 
-def _steps(loop:Loop) -> int:
-  most = to_max_shape((loop.length,))[0]
-  return most if loop.limit is None else min(most, STEPS_TO_A_STOP)
+def _steps(loop:Loop) -> int: return loop.most_steps if loop.limit is None else min(loop.most_steps, STEPS_TO_A_STOP)
 
 def _divides_work(loop:Loop, lanes:Lanes) -> bool:
   """Every task repeats the ops that do not have the axis."""

@@ -22,13 +22,8 @@ class Epilogue:
   def extended(self) -> Epilogue:
     user, *others = self.graph.users[self.end]
     if not others and user.op in (Ops.RESHAPE, Ops.PERMUTE): return replace(self, end=user, views=(*self.views, user)).extended()
-    return self._through(ops).extended() if self.output.keep is Keep.EVERY and (ops:=self._elementwise()) else self
-
-  def _elementwise(self) -> list[UOp]:
-    """The most ops after `end` of which only the last has other uses."""
-    region = [u for u in self.graph.epilogue(self.node, [self.end], fuse=True) if u.op is not Ops.STORE]
-    while self.graph.ends(set(region)) != region[-1:]: region.pop()
-    return region[1:]
+    ops = self.graph.elementwise_after(self.node, self.end) if self.output.keep is Keep.EVERY else []
+    return self._through(ops).extended() if ops else self
 
   def _through(self, ops:list[UOp]) -> Epilogue:
     values, inputs = {self.end: self.output.value}, list(self.inputs)

@@ -7,7 +7,7 @@ from tinygrad.schedule.loop.cost import Tile, Work
 from tinygrad.uop.axis import put
 from tinygrad.uop.lanes import Lanes, is_reduced, same_size
 from tinygrad.uop.loop import Keep, Loop, Role
-from tinygrad.uop.ops import GroupOp, Ops, UOp, resolve, to_max_shape
+from tinygrad.uop.ops import GroupOp, Ops, UOp, resolve
 
 class LoopSchedule(NamedTuple):
   lanes: Lanes
@@ -45,11 +45,11 @@ def is_worth_replaying(loop:Loop) -> bool:
   if any(c.role is Role.REPLAYED for c in loop.tables): return False
   streams = [*[x.param for x in loop.inputs], *[out.value for out in loop.outputs if out.keep is Keep.EVERY]]
   is_large = sum(c.param.max_numel() for c in loop.replayed) > sum(x.max_numel() for x in streams)
-  return is_large and to_max_shape((loop.length,))[0] >= SHORTEST_REPLAYED
+  return is_large and loop.most_steps >= SHORTEST_REPLAYED
 
 def checkpoint_interval(loop:Loop) -> int:
   """For a loop that replays another. Each task holds a stretch, so those stay short beside the length, and are about equal."""
-  length = to_max_shape((loop.length,))[0]
+  length = loop.most_steps
   intervals = [ceildiv(length, ceildiv(length, most)) for most in INTERVALS if most == INTERVALS[0] or most**2 <= length]
   if not fits_a_kernel(loop): return intervals[-1]
   if (work:=Work(loop)).machine.is_gpu: return intervals[0]

@@ -6,6 +6,7 @@ from tinygrad.schedule.loop import plan
 from tinygrad.uop.batch import batched_op
 from tinygrad.uop.loop import Carry, Input, Keep, Loop, Output, Role, steps_first, stored_shape
 from tinygrad.uop.ops import GroupOp, Ops, PatternMatcher, UOp, UPat, graph_rewrite
+from tinygrad.uop.product import product_of
 from tinygrad.uop.scan import MARKERS, stand_in
 
 def prepare_loops(sink:UOp) -> UOp:
@@ -83,14 +84,46 @@ def plain(loop:Loop) -> Loop:
   """Rewrites the step, but not what it captures."""
   outside = {u: stand_in(u, u.device) for u in loop.captured}
   values = graph_rewrite(UOp.maketuple(*loop.substitute(outside).values), pm_plain).src
-  return loop.with_values(values).with_small_tables_one_hot().substitute({new: u for u,new in outside.items()})
+  loop = loop.with_values(values).with_small_tables_one_hot()
+  return loop.rewritten(_Transposer(loop).rule).substitute({new: u for u,new in outside.items()})
+
+def _long_axes(u:UOp) -> list[int]: return [d for d,size in enumerate(u.max_shape) if size != 1]
+
+def _keeps_axes(reshape:UOp) -> bool:
+  before, after = ([x.max_shape[d] for d in _long_axes(x)] for x in (reshape.src[0], reshape))
+  return before == after
+
+class _Transposer:
+  """A matmul that is only used transposed, as the gradient of a right operand is, gets that layout. It would be copied element by element."""
+  def __init__(self, loop:Loop):
+    self.uses = collections.Counter(s for s in (*loop.values, *[s for u in loop.varying for s in u.src]) if s in loop.varying)
+    self.rebuilt: dict[UOp, UOp] = {}
+
+  def rule(self, old:UOp, new:UOp) -> UOp:
+    self.rebuilt[old] = new
+    moved = self._laid_out(old, list(range(len(_long_axes(old))))) if old.op is Ops.PERMUTE else None
+    return new if moved is None else moved.reshape(new.shape)
+
+  def _operand(self, u:UOp, order:list[int]) -> UOp|None: return self._laid_out(u, order) if self.uses[u] == 1 else None
+
+  def _laid_out(self, u:UOp, order:list[int]) -> UOp|None:
+    """Only its long axes, in that order. None unless it is a sum of matmuls that nothing else uses."""
+    axes = _long_axes(u)
+    if u.op is Ops.PERMUTE: return self._operand(u.src[0], [_long_axes(u.src[0]).index(u.marg[axes[i]]) for i in order])
+    if u.op is Ops.RESHAPE and _keeps_axes(u): return self._operand(u.src[0], order)
+    if u.op is Ops.ADD and all(s.shape == u.shape for s in u.src):
+      left, right = (self._operand(s, order) for s in u.src)
+      return None if left is None or right is None else left + right
+    if product_of(u) is None: return None
+    count, kept = u.arg[1], [*[d for d in range(u.ndim) if d not in axes], *[axes[i] for i in order]]
+    term = self.rebuilt[u].src[0].permute((*range(count), *[count + d for d in kept]))
+    return u.replace(src=(term,)).reshape(tuple(u.shape[axes[i]] for i in order))
 
 def _with_views_outside(loop:Loop) -> Loop:
   """A view that splits, joins or slices the axes of an input becomes an input, so that it hides no batch axis."""
-  def wide(u:UOp) -> list: return [size for size in u.max_shape if size != 1]
   steps, params = dict(loop.inputs), {}
   for u in loop.varying:
     if u.op not in GroupOp.Movement or u.src[0] not in steps: continue
     steps[u] = batched_op(u, [steps[u.src[0]]], loop.length)
-    if u.op not in (Ops.PERMUTE, Ops.EXPAND, Ops.RESHAPE) or (u.op is Ops.RESHAPE and wide(u) != wide(u.src[0])): params[u] = stand_in(u, loop.device)
+    if u.op not in (Ops.PERMUTE, Ops.EXPAND, Ops.RESHAPE) or (u.op is Ops.RESHAPE and not _keeps_axes(u)): params[u] = stand_in(u, loop.device)
   return replace(loop.substitute(params), inputs=(*loop.inputs, *[Input(p, steps[u]) for u,p in params.items()])).pruned()

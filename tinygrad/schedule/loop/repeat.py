@@ -8,7 +8,7 @@ from tinygrad.schedule.kernel.builder import Builder, Index, new_buffer
 from tinygrad.schedule.kernel.machine import Machine
 from tinygrad.schedule.kernel.statements import Assign, emit
 from tinygrad.uop.loop import Carry, Keep, Loop, Output, steps_first
-from tinygrad.uop.ops import AxisType, KernelInfo, Ops, PatternMatcher, UOp, UPat, graph_rewrite, sint, to_max_shape
+from tinygrad.uop.ops import AxisType, KernelInfo, Ops, PatternMatcher, UOp, UPat, graph_rewrite, sint
 
 def repeated(loop:Loop, dests:list[UOp]) -> UOp:
   """The one call that writes each output to its destination."""
@@ -31,7 +31,7 @@ class _Calls:
   def __init__(self, loop:Loop, dests:list[UOp], args:list[UOp]):
     self.loop, self.machine, self.dests, self.args = loop, Machine(loop.device), dests, args
     self.interval = loop.interval or 1
-    self.count = round_up(to_max_shape((loop.length,))[0], self.interval)
+    self.count = round_up(loop.most_steps, self.interval)
     self.taken = self._buffer(UOp.const(0, dtypes.int64 if self.count > dtypes.int.max else dtypes.int))
     self.buffers = {p: self._buffer(p) for p in loop.params}
     self.rows = {c: new_buffer(c.param, (self.interval, *c.param.shape), loop.device) for c in loop.replayed}

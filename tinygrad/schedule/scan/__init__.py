@@ -20,7 +20,7 @@ def prepare_scans(sink:UOp) -> UOp:
 
 def lower_scans(sink:UOp) -> UOp:
   inliner = Inliner(graph:=Graph(sink))
-  for old in graph.scans(Ops.SCAN):
+  for old in graph.in_order(Ops.SCAN):
     scan = graph.rebuild(old).replace(arg=replace(old.arg, body=plain_body(old)))
     graph.replaced |= inliner.lower(old, scan) or _as_kernels(graph, old, scan, fuse=True) or _as_kernels(graph, old, scan, fuse=False) \
       or graph.results(old, _as_tree(scan))
