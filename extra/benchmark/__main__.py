@@ -1,7 +1,8 @@
 """Times the scan beside stock tinygrad, a sequential loop, torch, JAX and the memory limit. Prints Markdown tables."""
 import argparse, contextlib, importlib.metadata, io, math, os, pathlib, platform, re, shutil, subprocess, sys, time
 from typing import Any, Iterable
-from extra.benchmark._cases import CUMULATIVE, Case
+from extra.benchmark import _model
+from extra.benchmark._cases import CUMULATIVE, LENGTH, MATMULS, NARROW, Case
 from extra.benchmark._race import PEERS, Result, race
 from extra.vendor import _ROOT, _VendorError, _check_import
 
@@ -15,12 +16,25 @@ _SUMS = [Case("cumsum", (5_000_000,)), *[Case("cumsum", shape, 1) for shape in [
                                                                                      (2, 2**21), (2**20, 4)]],
          Case("cumsum", (2**25,)), Case("cumsum", (8192, 4096), 1), Case("cumsum", (8192, 4096))]
 _READOUTS = [*[Case("mamba", (1, 1024, 1536, 16), grad=grad) for grad in (False, True)],
-             *[Case(kind, (2, 8, 1024, 64), grad=grad) for kind in ("gla", "mamba2") for grad in (False, True)], Case("mlstm", (2, 4, 512, 64))]
+             *[Case("gla", (4, 16, 1024, 32), grad=grad) for grad in (False, True)], Case("mlstm", (2, 4, 512, 64))]
 _RECIPES = [Case("mingru", (8, 1024, 512)), Case("lru", (8, 1024, 256)), Case("gae", (2048, 1024))]
 _RECURRENCES = [Case("matmul", (512, 256, 8, 8), 1), Case("matmul", (2**16, 2, 2)), Case("hmm", (4096, 8)),
                 Case("hmm", (32, 256, 8)), Case("hmm", (32, 4096, 8)), Case("crf", (8, 128, 9), grad=True), Case("kalman", (4096, 4)),
-                Case("kalman", (64, 512, 4)), *[Case("gru", (16, 128, 64), grad=grad) for grad in (False, True)],
-                *[Case("delta", (1, 16, 256, 128), grad=grad) for grad in (False, True)]]
+                Case("kalman", (64, 512, 4))]
+_MODELS = [Case(_model.PREFILL, (24, 512)), Case(_model.TOKEN, (24, 1)), Case(_model.TRAINING, (2, 128))]
+_MATMULS = [*[Case(kind, shape) for shape in [(256,) * 3, (512, 768, 3072), (1001, 1333, 777), (4096,) * 3] for kind in MATMULS],
+            *[Case("x @ w.T", (rows, 768, 3072)) for rows in (1, 16, 128)]]
+_RNNS = [Case(kind, (batch, 100, width), grad=grad) for kind, batch, width in [
+  ("lstm", 8, 64), ("lstm", 64, 64), ("lstm", 33, 200), ("lstm", 16, 512), ("lstm", 8, 1024), ("gru", 16, 64), ("gru", 64, 256), ("gru", 8, 1024),
+  ("lstm", 1, 64), ("lstm", 1, 512), ("gru", 1, 1024)] for grad in (False, True)]
+_MATRIX_STATES = [Case("grouped mamba2", (1, 24, 1024, 128, 64)), Case("mamba2", (2, 8, 1024, 64)), Case("gla", (2, 8, 1024, 64)),
+                  *[Case(kind, (1, 16, 256, 128)) for kind in ("gla", "delta", "kda", "rwkv7")],
+                  *[Case(kind, (1, 16, 1024, 64)) for kind in ("delta", "rwkv7")]]
+_FORMS = [Case(kind, shape, grad=grad, coarse=True) for kind, shape, grad in [
+  ("MambaBlock", (1, LENGTH, 768), False), ("MambaBlock", (4, LENGTH, 128), True), ("grouped mamba2", (1, 24, LENGTH, 128, 64), False),
+  ("gla", (2, 8, LENGTH, 64), True), ("delta", (1, 16, LENGTH, 128), False), ("rwkv7", (1, 16, LENGTH, 64), True),
+  ("mlstm", (2, 4, LENGTH, 64), False), ("mingru", (8, LENGTH, 512), False), ("lru", (16, LENGTH, 512), False),
+  ("gru", (16, LENGTH, 64), False), ("lstm", (8, LENGTH, 256), True)]]
 _INDEXING = [Case("scatter_reduce", (4_000_000,), bins=4096), Case("scatter_reduce", (4_000_000,), bins=1_000_000),
              Case("scatter", (4_000_000,), bins=4_000_000), Case("gather", (4_000_000,), bins=4_000_000),
              Case("embedding gradient", (8192, 256), bins=32_000), Case("segment_sum", (2**22,), bins=2**18),
@@ -42,7 +56,8 @@ _POINTWISE = [*[Case(kind, *layout) for kind in ("cumsum", "cumprod", "cummax", 
               Case("cumsum", (1021, 4099), 1, True), Case("cumsum", (64, 6553, 5), 1), Case("cummax", (64, 2730, 12), 1),
               Case("cumsum", (40_000_000,)), Case("cummax", (160, 100_003), 1), Case("cumprod", (2**21,), grad=True),
               Case("affine", (2, 2048, 1024), 1, grad=True), Case("affine", (1024, 4096), 1, grad=True), *_RECIPES]
-_HEADLINE_LOOPS = [*_READOUTS[:4], Case("matmul", (512, 256, 8, 8), 1), Case("gru", (16, 128, 64)), Case("kalman", (64, 512, 4))]
+_HEADLINE_LOOPS = [*_READOUTS[:4], Case("matmul", (512, 256, 8, 8), 1), Case("kalman", (64, 512, 4)), _MATMULS[5], *_RNNS[6:8],
+                   _MATRIX_STATES[0]._replace(grad=True)]
 _COMPACTION = [Case(kind, (10**6,)) for kind in ("masked_select", "masked_select size", "nonzero", "nonzero size")]
 
 def _table(title:str, header:Iterable[str], rows:Iterable[Iterable[object]]) -> None:
@@ -54,8 +69,9 @@ def _round(x:float) -> str: return f"{x:.0f}" if x >= 100 else f"{x:.3g}" if x >
 def _ms(result:Result|None) -> str: return _round(result.steady * 1e3) if result else ""
 def _times(ratio:float) -> str: return f"{_round(ratio)}x"
 
-def _versus_peers(title:str, cases:list[Case], args:argparse.Namespace) -> dict[Case, dict[str, Result]]:
-  names = ["ours", "Tensor.scan", "one thread", "memory limit", "stock", "tinygrad loop", *PEERS]
+def _versus_peers(title:str, cases:list[Case], args:argparse.Namespace,
+                  others:Iterable[str]=("Tensor.scan", "one thread", "memory limit", "stock", "tinygrad loop")) -> dict[Case, dict[str, Result]]:
+  names = ["ours", *others, *PEERS]
   races = {case: race(case, names, args.rounds) for case in cases if args.only in str(case)}
   names = [name for name in names if any(name in r for r in races.values())]
   def lead(r:dict[str, Result]) -> str: return _times(min(r[p].steady for p in PEERS if p in r) / r["ours"].steady)
@@ -76,6 +92,22 @@ def _tree(args:argparse.Namespace) -> None: _versus_peers("Large matrices", [Cas
 def _compaction(args:argparse.Namespace) -> None: _versus_peers("Stream compaction", _COMPACTION, args)
 def _recipes(args:argparse.Namespace) -> None: _versus_peers("Recipes", _RECIPES, args)
 
+def _models(args:argparse.Namespace) -> None: _versus_peers("A whole model", _MODELS, args, others=[])
+def _matmuls(args:argparse.Namespace) -> None: _versus_peers("Matmuls", _MATMULS, args, others=["stock"])
+def _rnns(args:argparse.Namespace) -> None: _versus_peers("LSTMs and GRUs", _RNNS, args, others=[])
+
+def _matrix_states(args:argparse.Namespace) -> None:
+  races = _versus_peers("A matrix state", [case._replace(grad=grad) for case in _MATRIX_STATES for grad in (False, True)], args, others=[])
+  ours = {case: r["ours"] for case, r in races.items()}
+  pairs = {case: (ours[case], ours[case._replace(grad=True)]) for case in _MATRIX_STATES if case in ours}
+  _table("What training adds", ["Work", "Backward over forward", "Peak memory, of the states of all steps"],
+         ([case, _times(both.steady / forward.steady - 1), f"{both.memory / _state_bytes(case):.2f}"] for case, (forward, both) in pairs.items()))
+
+def _forms(args:argparse.Namespace) -> None:
+  races = {case: race(case, ["ours", *NARROW, "Variable"], args.rounds) for case in _FORMS if args.only in str(case)}
+  _table("Narrow floats and a Variable length: speed over float32 at a fixed length", ["Work", "float32, ms", *NARROW, "Variable"],
+         ([case, _ms(r["ours"]), *[_times(r["ours"].steady / r[name].steady) for name in (*NARROW, "Variable")]] for case, r in races.items()))
+
 def _indexing(args:argparse.Namespace) -> None:
   rows = []
   for case, r in _versus_peers("Scatter, gather and sort", _INDEXING, args).items():
@@ -86,7 +118,7 @@ def _indexing(args:argparse.Namespace) -> None:
          rows)
   _versus_peers("Skewed, batched and small", _OTHER_INDEXING, args)
 
-def _state_bytes(case:Case) -> int: return 4 * math.prod(case.shape) * (1 if case.kind == "mamba" else case.shape[-1])
+def _state_bytes(case:Case) -> int: return 4 * math.prod(case.shape) * (1 if case.kind in ("mamba", "grouped mamba2") else case.shape[-1])
 
 def _readouts(args:argparse.Namespace) -> None:
   races = _versus_peers("States that are read out", _READOUTS, args)
@@ -197,9 +229,10 @@ def _beyond_memory(args:argparse.Namespace) -> None:
   _table("Gated linear attention with gradients, checked at both ends", ["Shape", "States, GB", "Machine, GB", "Peak, GB", "Seconds"],
          [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
 
-_STUDIES = {study.__name__[1:]: study for study in (_core, _awkward, _sums, _readouts, _recurrences, _programs, _tree, _recipes, _compaction,
-                                                    _indexing, _selection, _clangs, _eager, _scaling, _memory, _chains, _compiling, _alignment,
-                                                    _first_patch, _plans, _lanes, _sweep, _huge, _beyond_memory)}
+_STUDIES = {study.__name__[1:]: study for study in (
+  _core, _awkward, _models, _matmuls, _rnns, _matrix_states, _forms, _sums, _readouts, _recurrences, _programs, _tree, _recipes, _compaction,
+  _indexing, _selection, _clangs, _eager, _scaling, _memory, _chains, _compiling, _alignment, _first_patch, _plans, _lanes, _sweep, _huge,
+  _beyond_memory)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")

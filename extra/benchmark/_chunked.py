@@ -42,3 +42,36 @@ def gated_delta_rule(*xs:Any) -> Any:
     ys.append(query @ S + attention @ written)
     S = decay * S + key.mT @ written
   return torch.cat(ys, 2)
+
+def mamba2(*xs:Any) -> Any:
+  """The heads share q and k, and so their products."""
+  q, k, v, log_gate = _chunks(*xs)
+  total = log_gate.cumsum(3)
+  within, whole = (total - total.mT).tril().exp().tril(), total[:, :, :, -1:]
+  return ((q @ k.mT * within) @ v + total.exp() * (q @ _states_before(whole.exp(), k.mT @ ((whole - total).exp() * v)))).flatten(2, 3)
+
+def kda(q:Any, k:Any, v:Any, log_gate:Any, beta:Any) -> Any:
+  q, k, v, log_gate, beta = _chunks(q, k, v, log_gate, beta)
+  decay = log_gate.cumsum(3).exp()
+  q, reads, k, whole = q * decay, beta * k * decay, k / decay, decay[:, :, :, -1, :, None]
+  solved = torch.linalg.solve_triangular(reads @ k.mT, torch.cat([beta * v, reads], -1), upper=False, unitriangular=True)
+  parts = *solved.split([v.shape[-1], k.shape[-1]], -1), (q @ k.mT).tril(), q, k, whole
+  S, ys = q.new_zeros(*k.shape[:2], k.shape[-1], v.shape[-1]), []
+  for own, recall, attention, query, key, kept in zip(*[x.unbind(2) for x in parts]):
+    written = own - recall @ S
+    ys.append(query @ S + attention @ written)
+    S = kept * (S + key.mT @ written)
+  return torch.cat(ys, 2)
+
+def rwkv7(*xs:Any) -> Any:
+  q, k, v, log_gate, a, b = _chunks(*xs)
+  decay = (total := log_gate.cumsum(3)).exp()
+  q, a, k, b, whole = q * decay, a * (total - log_gate).exp(), k / decay, b / decay, decay[:, :, :, -1, :, None]
+  solved = torch.linalg.solve_triangular(-a @ b.mT, torch.cat([(a @ k.mT).tril(-1) @ v, a], -1), upper=False, unitriangular=True)
+  parts = *solved.split([v.shape[-1], k.shape[-1]], -1), (q @ b.mT).tril(), q, b, k.mT @ v, whole
+  S, ys = q.new_zeros(*k.shape[:2], k.shape[-1], v.shape[-1]), []
+  for own, recall, attention, query, key, written, kept in zip(*[x.unbind(2) for x in parts]):
+    recalled = own + recall @ S
+    ys.append(query @ S + attention @ recalled)
+    S = kept * (S + written + key.mT @ recalled)
+  return torch.cat(ys, 2) + ((q @ k.mT).tril() @ v).flatten(2, 3)

@@ -3,8 +3,8 @@ from typing import Any, Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from extra.benchmark import _jax_loops
-from extra.benchmark._cases import GAMMA, LAMBDA, TOP_K, TOP_P, Case, affine
+from extra.benchmark import _jax_loops, _jax_model, _model
+from extra.benchmark._cases import GAMMA, LAMBDA, MATMULS, TOP_K, TOP_P, Case, affine
 
 def warm_up() -> None: jax.jit(lambda x: x + 1)(jnp.ones(3)).block_until_ready()
 def to_numpy(t:Any) -> np.ndarray: return np.asarray(t)
@@ -32,7 +32,7 @@ def _fused_attention(q:Any, k:Any, v:Any, log_gate:Any) -> Any:
     S = jnp.exp(x[3])[..., None] * S + x[1][..., None] * x[2][..., None, :]
     return S, (x[0][..., None] * S).sum(-2)
   steps = [jnp.moveaxis(x, 2, 0) for x in (q, k, v, log_gate)]
-  return jnp.moveaxis(jax.lax.scan(step, jnp.zeros((*k.shape[:2], k.shape[3], v.shape[3])), steps)[1], 0, 2)
+  return jnp.moveaxis(jax.lax.scan(step, jnp.zeros((*v.shape[:2], k.shape[3], v.shape[3])), steps)[1], 0, 2)
 
 def _vector_hmm(start:Any, transition:Any, emission:Any) -> Any:
   def forward(before:Any, e:Any) -> Any: return jax.nn.logsumexp((before + e)[:, None] + transition, 0), before + e
@@ -58,12 +58,28 @@ def _gru(x:Any, weight_ih:Any, weight_hh:Any, bias_ih:Any, bias_hh:Any) -> Any:
     return (h := new + jax.nn.sigmoid(seen[1] + recalled[1]) * (h - new)), h
   return jax.lax.scan(step, jnp.zeros((len(x), weight_hh.shape[1])), x.swapaxes(0, 1) @ weight_ih.T + bias_ih)[1].swapaxes(0, 1)
 
+def _lstm(x:Any, weight_ih:Any, weight_hh:Any, bias_ih:Any, bias_hh:Any) -> Any:
+  def step(state:Any, seen:Any) -> Any:
+    write, keep, new, show = jnp.split(seen + state[0] @ weight_hh.T, 4, -1)
+    cell = jax.nn.sigmoid(keep) * state[1] + jax.nn.sigmoid(write) * jnp.tanh(new)
+    return (h := jax.nn.sigmoid(show) * jnp.tanh(cell), cell), h
+  zero = jnp.zeros((len(x), weight_hh.shape[1]))
+  return jax.lax.scan(step, (zero, zero), x.swapaxes(0, 1) @ weight_ih.T + bias_ih + bias_hh)[1].swapaxes(0, 1)
+
 def _delta_rule(q:Any, k:Any, v:Any, log_gate:Any, beta:Any) -> Any:
   def step(S:Any, x:Any) -> Any:
     q, k, v, gate, beta = x
-    S = gate[..., None] * S + k[..., None] * (beta * (v - gate * (k[..., None] * S).sum(-2)))[..., None, :]
+    S = gate[..., None] * S + k[..., None] * (beta * (v - ((gate * k)[..., None] * S).sum(-2)))[..., None, :]
     return S, (q[..., None] * S).sum(-2)
   steps = [jnp.moveaxis(x, 2, 0) for x in (q, k, v, jnp.exp(log_gate), beta)]
+  return jnp.moveaxis(jax.lax.scan(step, jnp.zeros((*k.shape[:2], k.shape[3], v.shape[3])), steps)[1], 0, 2)
+
+def _rwkv7(q:Any, k:Any, v:Any, log_gate:Any, a:Any, b:Any) -> Any:
+  def step(S:Any, x:Any) -> Any:
+    q, k, v, gate, a, b = x
+    S = gate[..., None] * S + b[..., None] * (a[..., None] * S).sum(-2, keepdims=True) + k[..., None] * v[..., None, :]
+    return S, (q[..., None] * S).sum(-2)
+  steps = [jnp.moveaxis(x, 2, 0) for x in (q, k, v, jnp.exp(log_gate), a, b)]
   return jnp.moveaxis(jax.lax.scan(step, jnp.zeros((*k.shape[:2], k.shape[3], v.shape[3])), steps)[1], 0, 2)
 
 def _embedding_gradient(weight:Any, tokens:Any, dy:Any) -> Any: return jnp.zeros_like(weight).at[tokens].add(dy)
@@ -77,7 +93,7 @@ def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
   axis, reverse = case.axis, case.reverse
   if contender == "lax.scan by diagonals": return _jax_loops.BY_DIAGONALS
   if contender == "lax.scan by bits": return _jax_loops.BY_BITS
-  if contender == "jax op": return {
+  if contender == "jax op": return MATMULS | {
     "cumsum": lambda x: jax.lax.cumsum(x, axis, reverse),
     "logcumsumexp": lambda x: jax.lax.cumlogsumexp(x, axis),
     "segment_sum": lambda x, ids: jax.ops.segment_sum(x, ids, case.bins, indices_are_sorted=True),
@@ -109,11 +125,15 @@ def _programs(case:Case, contender:str) -> dict[str, Callable[..., Any]]:
   if contender != "lax.scan": return programs
   def batched(program:Callable[..., Any], *axes:int|None) -> Callable[..., Any]: return jax.vmap(program, axes) if len(case.shape) > 2 else program
   programs |= _jax_loops.programs(case)
-  return programs | {"mamba": _fused_mamba, "gla": _fused_attention, "mamba2": _fused_attention, "gru": _gru, "delta": _delta_rule,
+  return programs | {"mamba": _fused_mamba, "gla": _fused_attention, "mamba2": _fused_attention, "gru": _gru, "lstm": _lstm,
+                     "grouped mamba2": _fused_attention, "delta": _delta_rule, "kda": _delta_rule, "rwkv7": _rwkv7,
                      "hmm": batched(_vector_hmm, None, None, 0), "crf": batched(_crf, None, None, 0, 0),
                      "kalman": batched(_classic_kalman, 0, *[None] * 6)}
 
 def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
+  if case.kind in _model.KINDS and contender == "lax.scan":
+    compute = _jax_model.program(case.kind, case.shape[0], *map(jnp.asarray, arrays))
+    return lambda: jax.block_until_ready(compute()), 1
   if (program := _programs(case, contender).get(case.kind)) is None: return None
   def with_gradient(*xs:Any) -> Any:
     y, pull = jax.vjp(program, *xs[:-1])

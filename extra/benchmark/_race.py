@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Sequence
 import numpy as np
 from extra._stack import UNTIL
-from extra.benchmark._cases import TOLERANCES, Case
+from extra.benchmark._cases import NARROW, TOLERANCES, Case
 from extra.benchmark._worker import Worker
 from extra.export import stage
 from extra.vendor import _ROOT, _STOCK, _stock, _write_tree
@@ -41,7 +41,7 @@ def _worker_for(contender:str) -> Worker:
 def _check(case:Case, contender:str, got:list[np.ndarray], want:list[np.ndarray]) -> None:
   if contender == "tinygrad loop": want = [want[0][tuple(map(slice, got[0].shape))]]
   # a peer is held to less: a float32 loop drifts over millions of steps
-  tolerance = max(2e-2 if contender in PEERS else 1e-3, TOLERANCES.get(case.kind, 0))
+  tolerance = max(5e-2 if contender in NARROW else 2e-2 if contender in PEERS else 1e-3, TOLERANCES.get(case.kind, 0))
   if case.kind == "multinomial": got, want = ([np.quantile(draws, np.linspace(.1, .9, 9))] for draws in (got[0], want[0]))
   for g, w in zip(got, want, strict=True):
     if g.shape != w.shape or not np.abs(g - w).max() <= (tolerance * np.abs(w).max() if w.dtype.kind == "f" else 0):
@@ -57,10 +57,10 @@ def race(case:Case, contenders:Sequence[str], rounds:int, plans:dict[str, dict[s
     if name != "memory limit": _check(case, name, started[3], want)
     results[name] = Result(*started[:3])
   progress(f"{case}: timing")
-  # in turns, so that a slow spell of the machine hits everyone. a contender that takes over 0.3 s a call gets one turn
+  # in turns, so that a slow spell of the machine hits everyone. a contender that takes long, and far longer than the best, gets one turn
   for _ in range(rounds):
     for name, result in results.items():
-      if not .3 < result.steady < math.inf: result.steady = min(result.steady, _worker_for(name)("time", name, .06))
+      if not max(.3, 3 * min(r.steady for r in results.values())) < result.steady < math.inf: result.steady = min(result.steady, _worker_for(name)("time", name, .06))
   for name in ("reference", *contenders): _worker_for(name)("clear")
   progress("")
   return results

@@ -3,15 +3,20 @@ import functools, gc, math
 from typing import Any, Callable
 from unittest import mock
 import numpy as np
-from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit, Variable
+from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit, Variable, nn
 from tinygrad.codegen import to_program_cache
+from tinygrad.helpers import unwrap
 from tinygrad.schedule import schedule_cache
-from extra.benchmark._cases import BEAMS, CUMULATIVE, ELO_RATE, ESCAPE_STEPS, GAMMA, LAMBDA, TOP_K, TOP_P, Case, affine
+from extra.benchmark import _model
+from extra.benchmark._cases import BEAMS, CUMULATIVE, ELO_RATE, ESCAPE_STEPS, GAMMA, LAMBDA, LENGTH, LONGEST, MATMULS, NARROW, TOP_K, TOP_P
+from extra.benchmark._cases import Case, affine
 
 LOOP_STEPS = 1024
 
 def warm_up() -> None: Tensor.realize(Tensor.ones(3) + 1, Tensor.ones(5) * 2)  # starts the device and the pool of compile workers
-def to_numpy(t:Tensor) -> np.ndarray: return t.numpy()
+def to_numpy(t:Tensor) -> np.ndarray:
+  if all(isinstance(size, int) for size in t.shape): return t.numpy()
+  return t.pad_to(t.max_shape).numpy()[tuple(slice(size if isinstance(size, int) else LENGTH) for size in t.shape)]
 
 def _embedding_gradient(weight:Tensor, tokens:Tensor, dy:Tensor) -> list[Tensor]: return weight[tokens].gradient(weight, gradient=dy)
 
@@ -42,6 +47,20 @@ def _elo(players:Tensor, scores:Tensor, ratings:Tensor) -> Tensor:
 def _escape(rates:Tensor) -> Tensor:
   return rates.const_like(0).while_loop(lambda x: x < 10, lambda x: x + rates * (1 + x * x), max_steps=ESCAPE_STEPS)[1].float()
 
+def _mamba_block(x:Tensor, *weights:Tensor) -> Tensor:
+  from extra.recipes.mamba import MambaBlock
+  block = MambaBlock(dim := int(x.shape[2]))
+  for name, weight in zip(_model.mixer_shapes(dim), weights):
+    owner, _, field = name.rpartition(".")
+    setattr(getattr(block, owner) if owner else block, field, weight)
+  return block(x)
+
+def _argument(array:np.ndarray, contender:str) -> Tensor:
+  x = Tensor(array)
+  if contender in NARROW and x.is_floating_point(): x = x.cast(contender)
+  if contender != "Variable": return x.realize()
+  return x.pad_to(tuple(LONGEST if size == LENGTH else size for size in x.shape)).contiguous().realize()
+
 def _program(case:Case) -> Callable[..., Any]:
   from extra.recipes import alignment, decoding, distance, hmm, kalman, linear_attention, mamba, particles
   from extra.recipes import recurrent, returns, rnn, sampling, segmented
@@ -57,8 +76,10 @@ def _program(case:Case) -> Callable[..., Any]:
     "nonzero": Tensor.nonzero,
     "nonzero size": lambda x: x.nonzero(size=case.shape[0]),
     "mamba": lambda *xs: mamba.selective_scan(*xs)[0],
+    "MambaBlock": _mamba_block,
     "gla": lambda *xs: linear_attention.gated_linear_attention(*xs)[0],
     "mamba2": lambda *xs: linear_attention.gated_linear_attention(*xs)[0],
+    "grouped mamba2": lambda *xs: linear_attention.gated_linear_attention(*xs)[0],
     "mlstm": linear_attention.mlstm,
     "mingru": recurrent.mingru,
     "lru": lambda *xs: recurrent.diagonal_recurrence((xs[2], xs[3]), (xs[0], xs[1])),
@@ -75,7 +96,10 @@ def _program(case:Case) -> Callable[..., Any]:
     "hmm": lambda *xs: hmm.forward_backward(*xs)[1],
     "crf": hmm.crf_loss,
     "gru": lambda x, *weights: rnn.gru(x, rnn.Weights(*weights))[0],
+    "lstm": lambda x, *weights: rnn.lstm(x, rnn.Weights(*weights))[0],
     "delta": lambda *xs: linear_attention.gated_delta_rule(*xs)[0],
+    "kda": lambda *xs: linear_attention.gated_delta_rule(*xs)[0],
+    "rwkv7": lambda *xs: linear_attention.rwkv7(*xs)[0],
     "kalman": lambda y, *model: kalman.kalman_filter(kalman.Model(*model), y),
     "ctc": lambda logits, targets: alignment.ctc_loss(logits.log_softmax(2), targets),
     "rnnt": alignment.rnnt_loss,
@@ -88,7 +112,24 @@ def _program(case:Case) -> Callable[..., Any]:
     "searchsorted": lambda edges, values: edges.searchsorted(values),
     "multinomial": lambda weights: weights.multinomial(case.shape[0], replacement=True),
   }
-  return programs[case.kind]
+  return (programs | MATMULS)[case.kind]
+
+def _language_model(case:Case, *xs:Tensor) -> Callable[..., Any]:
+  from extra.recipes.mamba_lm import MambaLM
+  model, (weights, states) = MambaLM(_model.VOCABULARY, _model.DIM, layers := case.shape[0]), _model.split(case.shape[0], list(xs))
+  nn.state.load_state_dict(model, dict(zip(_model.shapes(layers), weights)), verbose=False)
+  def run(tokens:Tensor) -> list[Tensor]:
+    logits, last = model.run(tokens, states or None)  # type: ignore[arg-type]
+    return [logits, *[x for state in last for x in state]]
+  if case.kind != _model.TRAINING: return run
+  optimizer = nn.optim.AdamW(nn.state.get_parameters(model), _model.RATE)
+  @Context(TRAINING=1)
+  def step(tokens:Tensor) -> list[Tensor]:
+    optimizer.zero_grad()
+    results = [model.loss(tokens).backward(), unwrap(unwrap(model.backbone.layers[0].norm.weight).grad)]
+    Tensor.realize(*results, *optimizer.schedule_step())
+    return results
+  return step
 
 def _results(program:Callable[..., Any], grad:bool, *xs:Tensor) -> list[Tensor]:
   ys = program(*xs[:len(xs) - grad])
@@ -116,21 +157,25 @@ def _sequential(case:Case, xs:list[Tensor]) -> tuple[Callable[[], list[Tensor]],
 
 def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]|None=None) -> tuple[Callable[[], list[Tensor]], float]|None:
   """A function that computes the case, and the factor that scales its time. None if this contender sits it out."""
-  if contender.startswith("stock"):
+  if contender == "stock" and case.kind in MATMULS:
+    if math.prod(case.shape) > 2**31: return None
+  elif contender.startswith("stock"):
     quadratic = math.prod(case.shape) * (case.bins or case.shape[case.axis]) > 2**28
     if case.kind not in (*CUMULATIVE, "pairwise", "scatter_reduce", "argsort", "multiply-add") or case.reverse or case.grad: return None
     if math.prod(case.shape) > 2**24 or (quadratic and case.kind not in ("cumsum", "cumprod", "multiply-add")): return None  # half a minute a call
   if contender == "memory limit" and case.kind not in (*CUMULATIVE, "affine"): return None
   if contender == "tinygrad loop" and (case.kind not in ("cumsum", "affine", "matmul") or case.reverse or case.grad): return None
   if contender == "Tensor.scan" and case.kind not in _IN_ORDER: return None
-  program = _IN_ORDER[case.kind] if contender == "Tensor.scan" else _program(case)
+  xs = [_argument(a, contender) for a in arrays]
+  if case.kind in _model.KINDS: program, xs = _language_model(case, *xs[1:]), xs[:1]
+  else: program = _IN_ORDER[case.kind] if contender == "Tensor.scan" else _program(case)
   # the tree rewires no op
   if contender == "first patch" and case.kind == "cumprod": program = functools.partial(Tensor.associative_scan, fn=Tensor.mul, axis=case.axis)
-  xs = [Tensor(a).realize() for a in arrays]
   to_program_cache.clear()
   schedule_cache.clear()
   if contender == "tinygrad loop": return _sequential(case, xs)
-  def compute(*xs:Tensor) -> list[Tensor]:
+  def compute(*xs:Tensor, length:Any=None) -> list[Tensor]:
+    if length is not None: xs = tuple(x.shrink_to(tuple(length if size == LONGEST else size for size in x.shape)) for x in xs)
     ys = _memory_limit(case, *xs) if contender == "memory limit" else _results(program, case.grad, *xs)
     Tensor.realize(*ys)
     return ys
@@ -138,7 +183,7 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
   # a result whose size depends on the data cannot be jitted
   call = compute if contender.endswith("eager") or case.kind in ("masked_select", "nonzero") else TinyJit(compute)
   def run() -> list[Tensor]:
-    ys = call(*xs)
+    ys = call(*xs, length=Variable("length", 1, LONGEST).bind(LENGTH)) if contender == "Variable" else call(*xs)
     Device.default.synchronize()
     return ys
   return run, 1

@@ -1,9 +1,10 @@
 """torch's own op where it has one, else a sequential loop. In float64 the same code is the reference."""
+import functools
 from typing import Any, Callable, Iterable
 import numpy as np
 import torch
-from extra.benchmark import _chunked, _torch_loops
-from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, TOP_K, TOP_P, Case
+from extra.benchmark import _chunked, _model, _torch_loops, _torch_model
+from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, MATMULS, TOP_K, TOP_P, Case
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -67,11 +68,23 @@ def _gru(x:Any, *weights:Any) -> Any:
   state = x.new_zeros(1, len(x), weights[1].shape[1])
   return torch.gru(x, state, weights, has_biases=True, num_layers=1, dropout=0., train=x.requires_grad, bidirectional=False, batch_first=True)[0]
 
+def _lstm(x:Any, *weights:Any) -> Any:
+  states = [x.new_zeros(1, len(x), weights[1].shape[1])] * 2
+  with torch.set_grad_enabled(x.requires_grad):
+    return torch.lstm(x, states, weights, has_biases=True, num_layers=1, dropout=0., train=x.requires_grad, bidirectional=False, batch_first=True)[0]
+
 def _delta_rule(q:Any, k:Any, v:Any, log_gate:Any, beta:Any) -> Any:
   S, ys = q.new_zeros(*k.shape[:2], k.shape[3], v.shape[3]), []
   for q_t, k_t, v_t, gate, rate in zip(*[x.unsqueeze(3).unbind(2) for x in (q, k, v, log_gate.exp(), beta)]):
-    S = gate * S
+    S = gate.mT * S
     S = S + k_t.mT * (rate * (v_t - k_t @ S))
+    ys.append(q_t @ S)
+  return torch.cat(ys, 2)
+
+def _rwkv7(q:Any, k:Any, v:Any, log_gate:Any, a:Any, b:Any) -> Any:
+  S, ys = q.new_zeros(*k.shape[:2], k.shape[3], v.shape[3]), []
+  for q_t, k_t, v_t, gate, a_t, b_t in zip(*[x.unsqueeze(3).unbind(2) for x in (q, k, v, log_gate.exp(), a, b)]):
+    S = gate.mT * S + b_t.mT * (a_t @ S) + k_t.mT * v_t
     ys.append(q_t @ S)
   return torch.cat(ys, 2)
 
@@ -99,9 +112,11 @@ def _program(case:Case) -> Callable[..., Any]:
     "nonzero": torch.nonzero,
     "nonzero size": lambda x: _padded(x.nonzero(), case.shape[0]),
     "mamba": _mamba,
+    "MambaBlock": _torch_model.block,
     "mingru": lambda gate, x: _affine((-gate).sigmoid(), gate.sigmoid() * torch.where(x < 0, x.sigmoid(), x + .5), 1),
     "gla": _attention,
     "mamba2": _attention,
+    "grouped mamba2": _attention,
     "mlstm": _mlstm,
     "lru": _lru,
     "gae": lambda r, v, done: _affine((~done * GAMMA * LAMBDA).to(r.dtype), r + ~done * GAMMA * v[1:] - v[:-1], 0, True),
@@ -120,12 +135,16 @@ def _program(case:Case) -> Callable[..., Any]:
     "crf": _crf,
     "kalman": _kalman,
     "gru": _gru,
+    "lstm": _lstm,
     "delta": _delta_rule,
+    "kda": _delta_rule,
+    "rwkv7": _rwkv7,
   }
-  return (programs | _torch_loops.programs(case))[case.kind]
+  return (programs | MATMULS | _torch_loops.programs(case))[case.kind]
 
 CHUNKED: dict[str, Callable[..., Any]] = {"gla": _chunked.gated_linear_attention, "mamba2": _chunked.gated_linear_attention,
-                                          "mlstm": _chunked.mlstm, "delta": _chunked.gated_delta_rule}
+                                          "grouped mamba2": _chunked.mamba2, "mlstm": _chunked.mlstm, "delta": _chunked.gated_delta_rule,
+                                          "kda": _chunked.kda, "rwkv7": _chunked.rwkv7}
 
 def _in_place(case:Case) -> Callable[..., Any]|None:
   """torch's index ops, which take int32 indices. As under TinyJit, the result's buffer is allocated once."""
@@ -140,15 +159,17 @@ def _in_place(case:Case) -> Callable[..., Any]|None:
 
 def _form(case:Case, contender:str) -> Callable[..., Any]|None:
   if contender == "torch in place": return _in_place(case)
-  return CHUNKED.get(case.kind) if contender == "torch chunked" else _program(case)
+  if contender == "torch chunked": return CHUNKED.get(case.kind)
+  return functools.partial(_torch_model.program, case.kind, case.shape[0]) if case.kind in _model.KINDS else _program(case)
 
 def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[], list[Any]], float]|None:
   if (program := _form(case, contender)) is None: return None
   dtypes = {"f": torch.float64 if contender == "reference" else torch.float32,
             "i": torch.int32 if contender == "torch in place" else torch.int64, "b": torch.bool}
   xs = [torch.tensor(a, device=DEVICE, dtype=dtypes[a.dtype.kind], requires_grad=case.grad and a.dtype.kind == "f") for a in arrays]
+  compute = program(*xs) if case.kind in _model.KINDS else functools.partial(program, *xs[:len(xs) - case.grad])
   def run() -> list[Any]:
-    ys = program(*xs[:len(xs) - case.grad])
+    ys = compute()
     ys = [ys] if isinstance(ys, torch.Tensor) else list(ys)
     if case.grad: ys += torch.autograd.grad(ys[0], [x for x in xs[:-1] if x.requires_grad], xs[-1])
     if DEVICE == "cuda": torch.cuda.synchronize()
