@@ -244,4 +244,4 @@ LAYERS = [
 
 STACK = FIXES + LAYERS
 UNTIL = {name: STACK[:count] for count, patch in enumerate(STACK, 1) for name in (patch.name, *patch.aliases)}
-PARTS = {patch.name: [patch] for patch in FIXES} | {"scan": [patch for patch in STACK if patch.name != "threads"]}
+PARTS = {patch.name: [patch] for patch in FIXES} | {"scan": [patch for patch in STACK if patch.name not in ("threads", "tape")]}
