@@ -97,6 +97,12 @@ VARIABLE_BOUND = (
     if any(expr in r.backward_slice for r in uop.ranges): continue"""),
 )
 
+ZERO_DIVIDEND = (
+  Edit("uop/divandmod.py", "fold_divmod_general", "If ZeroDivisionError", "after", """
+    # the divisor may be zero too, so the quotient's bounds do not show this
+    if x.vmin == x.vmax == 0: return d.const_like(0)"""),
+)
+
 EMULATED_AFTER = (
   Edit("codegen/decomp/dtype.py", "", "Tuple f2f_load UPat", "before", """
     # an AFTER stands for its buffer, so it is not a value to convert
@@ -440,7 +446,9 @@ SCAN = (
     if (lowered:=with_kernels(tsink, GroupOp.Scan, prepare_scans, lower_scans)) is not tsink:
       tsink = graph_rewrite(lowered, pm_mops+earliest_rewrites, bottom_up=True, name="earliest rewrites of lowered scans")"""),
   Edit("uop/ops.py", "KernelInfo", "AnnAssign beam", "after",
-       "aligned: bool = True          # vector loads and stores may take the arguments to be aligned, which a view need not be"),
+       "aligned: bool|None = True     # vector loads and stores may take the arguments to be aligned. None leaves it to each call's views"),
+  Edit("engine/realize.py", "", "ImportFrom to_program", "after", "from tinygrad.engine.alignment import with_alignment"),
+  Edit("engine/realize.py", "compile_linear", "If validate pm_validate", "before", "linear = with_alignment(linear)"),
   Edit("codegen/late/coalesce.py", "memory_coalescing", "Call DMC", "append", " or (sink.arg is not None and not sink.arg.aligned)"),
   Edit("mixin/op.py", "OpMixin.cumsum", "", "before", """
     @staticmethod
@@ -587,13 +595,12 @@ LOOP = (
   Edit("schedule/multi.py", "multi_pm", "Tuple scan_multi", "after", '(UPat(Ops.LOOP, name="node"), loop_multi),'),
   Edit("schedule/rangeify.py", "", "ImportFrom lower_scans", "after", """
     from tinygrad.schedule.readout import fuse_readouts
-    from tinygrad.schedule.loop import lower_loops
-    from tinygrad.schedule.loop.wide import move_matmuls
+    from tinygrad.schedule.loop import lower_loops, move_out
     from tinygrad.schedule.loop.prepare import prepare_loops
     from tinygrad.schedule.loop.slices import pm_expand_slices
     from tinygrad.uop.scan import scans_read"""),
   Edit("schedule/rangeify.py", "earliest_rewrites", "Name mop_cleanup", "append", "+pm_expand_slices"),
-  Edit("schedule/rangeify.py", "get_kernel_graph", "Name prepare_scans", "append", ", prepare_loops, move_matmuls, fuse_readouts, lower_loops"),
+  Edit("schedule/rangeify.py", "get_kernel_graph", "Name prepare_scans", "append", ", prepare_loops, move_out, fuse_readouts, lower_loops"),
   Edit("schedule/rangeify.py", "split_reduceop", "If SPLIT_REDUCEOP", "after", """
     # the scan's kernel may take this reduce. if not, it is split once the scan is lowered
     if scans_read(x): return None"""),
@@ -664,6 +671,8 @@ EDITS = {
   "gated-index": GATED_INDEX,
   "constant-nan": CONSTANT_NAN,
   "jit-inputs": JIT_INPUTS,
+  "zero-dividend": ZERO_DIVIDEND,
+  "amd-emulator": (),
   "tree": TREE,
   "pointwise": (INDEPENDENT, *VECTORS, *SCAN, *CUMULATIVE),
   "index": (*INDEX_OPS, *INDEX_CALLERS, *SORT, *COMPACT),

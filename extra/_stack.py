@@ -166,6 +166,14 @@ FIXES = [
   Patch("jit-inputs", """describe a TinyJit's whole-buffer inputs without a rewrite
 
     That was half the time of a small call.""", tests=_fix("jit_inputs")),
+  Patch("zero-dividend", """fold an index of zero that is divided by a Variable
+
+    If that could be zero too, padding a matmul raised a ZeroDivisionError.""", tests=_fix("zero_dividend")),
+  Patch("amd-emulator", """keep inactive lanes from loading local memory in the AMD emulator
+
+    Their addresses can be anything, so a load under a branch could crash it.""",
+        upstream_tests=(Edit("../test/mockgpu/amd/emu.py", "_compile_mem_op.make_srcs", "Dict vgpr_a", "argument",
+                             ",\n              '_active': _lane_active(exec_mask, lane)"),)),
 ]
 
 LAYERS = [
@@ -187,6 +195,7 @@ LAYERS = [
     right on NaN and infinities. Narrow floats are accumulated in float32 at any
     length. Two tests that pinned 3 kernels now pin fewer.""",
         ("uop/scan.py", *[f"mixin/scan/{name}.py" for name in ("trace", "gradient", "sharded", "views", "cumulative")], "renderer/simd/*.py",
+         "engine/alignment.py",
          *[f"schedule/kernel/{name}.py" for name in ("machine", "builder", "tasks")], "schedule/scan/*.py",
          *[f"schedule/fuse/{name}.py" for name in ("__init__", "graph", "hazards", "maxima")]),
         (*_unit("scan", "fusion", "inline", "schedules", "simd"), *_unit("kernel", "vectors"), *_unit("cumulative", "kernels")),
@@ -205,7 +214,7 @@ LAYERS = [
     Ops.ARGSORT is a radix sort of unsigned keys. NaN sorts as the largest value.
     With a count, as for topk, it selects.""",
         ("uop/index.py", "uop/one_hot.py", "uop/narrow.py", "mixin/index/*.py", "schedule/kernel/statements.py", "schedule/kernel/vector.py",
-         "schedule/index/*.py"),
+         "schedule/kernel/team.py", "schedule/index/*.py"),
         ("test/index_helpers.py", *_unit("index", "kernels", "in_place", "gpu", "topk"), *_unit("kernel", "statements")),
         _unit("index", "values", "contexts", "properties", "backends", "sort", "compact"),
         upstream_tests=(Edit("../test/backend/test_edgecases.py", "TestNaNEdgeCases.test_sort_with_nan", "Attribute expectedFailure",
@@ -230,7 +239,7 @@ LAYERS = [
         ("uop/loop.py", "uop/lanes.py", "uop/batch.py", "uop/writes.py", "engine/repeat.py", "mixin/loop/*.py", "mixin/scan/slices.py",
          "schedule/kernel/assign.py", "schedule/loop/*.py", "schedule/readout/*.py"),
         ("test/scan_lowerings.py", "test/scan_models.py", "test/loop_*.py",
-         *_unit("loop", "kernels", "schedules", "nested", "tables", "while", "draws", "backends", "wide"), *_unit("kernel", "limits"),
+         *_unit("loop", "kernels", "schedules", "nested", "tables", "while", "draws", "backends", "wide", "teams"), *_unit("kernel", "limits"),
          *_unit("scan", "slices", "gpu"), *_unit("cumulative", "long")),
         (*_unit("loop", "api", "checkpoints", "search"), *_unit("readout", "*"),
          *_unit("scan", "lowerings", "properties", "contexts", "backends", "order", "maxima")),

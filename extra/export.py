@@ -93,7 +93,7 @@ def _read_checkout(checkout:pathlib.Path) -> Files:
 def _commit_onto(checkout:pathlib.Path, patches:list[Patch]) -> None:
   steps, start = list(_steps(_read_checkout(checkout), patches)), _git(checkout, "rev-parse", "HEAD")
   try:
-    for patch, changes, lines, total in steps:
+    for patch, changes, lines, total in (step for step in steps if step.changes):
       for name, (_, text) in changes.items():
         (checkout / name).parent.mkdir(parents=True, exist_ok=True)
         (checkout / name).write_bytes(text.encode())

@@ -116,10 +116,17 @@ def op_count(*outs): return sum(estimate_uop(c).ops for c in programs(*outs))
 def work_items(call):
   return math.prod(u.vmax + 1 for u in call.src[0].toposort() if u.op is Ops.RANGE and u.arg[-1] in (AxisType.GLOBAL, AxisType.LOCAL))
 
-def sectors_per_warp(call, least):
-  """The most 32-byte sectors that 32 neighbouring work items touch in one access to a float32 buffer of at least `least` elements. 4 is ideal."""
+def sectors_per_warp(call, least, together=False):
+  """
+  The most 32-byte sectors that 32 neighbouring work items touch in one access to a float32 buffer of at least `least` elements. 4 is ideal.
+  With `together`, a sector counts once for all accesses to a buffer, as for those of an item's run.
+  """
   nodes = call.src[0].toposort()
   (item,) = [u for u in nodes if u.op is Ops.RANGE and u.arg[-1] is AxisType.LOCAL]
   middle = {u: UOp.const(u.vmax // 2) for u in nodes if u.op is Ops.RANGE}
-  def sectors(index): return len({index.substitute(middle | {item: UOp.const(i)}).ssimplify() // 8 for i in range(min(32, item.vmax + 1))})
-  return max(sectors(u.src[1].get_idx()) for u in nodes if u.op is Ops.INDEX and u.src[0].op is Ops.PARAM and u.src[0].max_numel() >= least)
+  def sectors(index): return {index.substitute(middle | {item: UOp.const(i)}).ssimplify() // 8 for i in range(min(32, item.vmax + 1))}
+  groups = {}
+  for u in nodes:
+    if u.op is Ops.INDEX and u.src[0].op is Ops.PARAM and u.src[0].max_numel() >= least:
+      groups.setdefault(u.src[0] if together else u, []).append(sectors(u.src[1].get_idx()))
+  return max(len(set().union(*group)) / len(group) for group in groups.values())

@@ -22,8 +22,8 @@ SCHEDULES = {
   "chunked simd": ScanSchedule(chunk=16, block=16, turn=8, workers=2, vectors=Vectors.STEPS),
   "strided": ScanSchedule(block=6, rows=3, turn=2, width=2, workers=2, vectors=Vectors.STRIDED),
   "chunked strided": ScanSchedule(chunk=6, block=6, rows=8, turn=2, width=8, workers=2, vectors=Vectors.STRIDED),
-  "workgroup": ScanSchedule(block=8, turn=4, group=1),
-  "chunked workgroup": ScanSchedule(chunk=8, block=8, turn=4, workers=6, group=3),
+  "workgroup": ScanSchedule(block=16, turn=16, group=1, run=2),
+  "chunked workgroup": ScanSchedule(chunk=12, block=12, turn=6, workers=6, group=3, run=3),
 }
 # of a scan, and of its gradient
 OF_SLICES = {"slices": (Lowering.LOOP,) * 2, "chunked slices": (Lowering.CHUNKS, Lowering.LOOP), "batched": (Lowering.TREE,) * 2}

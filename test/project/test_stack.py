@@ -18,6 +18,9 @@ PINNED = """class TestSchedule:
   def test_simplify_padded_const(self): assert count() == 3
   def test_logcumsumexp_backward(self): assert count() == 3
 """
+EMULATOR = """def _compile_mem_op():
+  def make_srcs(lane): return {'vgpr_a': 0}
+"""
 
 def make_checkout(folder, **more_files):
   shutil.copytree(vendor._STOCK / "tinygrad", folder / "tinygrad", ignore=shutil.ignore_patterns("__pycache__"))
@@ -33,7 +36,8 @@ def state(folder): return run("git", "log", "--format=%H", cwd=folder), run("git
 
 @pytest.fixture(scope="module")
 def stacked(tmp_path_factory):
-  export("--onto", folder := make_checkout(tmp_path_factory.mktemp("stacked"), **{"test/null/test_schedule.py": PINNED}))
+  upstream_tests = {"test/null/test_schedule.py": PINNED, "test/mockgpu/amd/emu.py": EMULATOR}
+  export("--onto", folder := make_checkout(tmp_path_factory.mktemp("stacked"), **upstream_tests))
   return folder
 
 def test_every_edit_and_file_is_in_one_patch():
@@ -46,7 +50,7 @@ def test_the_whole_stack_is_the_product(stacked):
   assert vendor._read_tree(stacked) | {"tinygrad/.gitignore": (ROOT / "tinygrad/.gitignore").read_bytes()} == vendor._read_tree(ROOT)
   assert len(state(stacked)[0].split()) == 1 + len(STACK) and state(stacked)[1] == ""
   assert (stacked / "test/backend/test_associative_scan.py").exists() and not (stacked / "test/test_ops.py").exists()
-  assert "== 3" not in (stacked / "test/null/test_schedule.py").read_text()
+  assert "== 3" not in (stacked / "test/null/test_schedule.py").read_text() and "_active" in (stacked / "test/mockgpu/amd/emu.py").read_text()
 
 def test_the_tree_touches_no_compiler_file_and_only_adds():
   before, after = (stage(vendor._stock(), UNTIL["tree"][:end], upstream_layout=False) for end in (-1, None))
@@ -66,7 +70,7 @@ def test_each_layer_passes_its_own_tests(patch, stacked, tmp_path):
   run("git", "checkout", "-q", f"HEAD~{len(STACK) - 1 - STACK.index(patch)}", cwd=tmp_path)
   run_tests_of(patch, tmp_path)
 
-@pytest.mark.parametrize("patch", FIXES, ids=lambda patch: patch.name)
+@pytest.mark.parametrize("patch", [patch for patch in FIXES if EDITS[patch.name]], ids=lambda patch: patch.name)
 def test_a_fix_stands_alone_and_its_tests_need_it(patch, tmp_path):
   export("--onto", make_checkout(tmp_path), "--part", patch.name)
   run_tests_of(patch, tmp_path)

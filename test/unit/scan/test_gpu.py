@@ -1,6 +1,6 @@
 """Builds the GPU kernels without running them, so it also serves back ends that only compile or render: DEV=NULL:WGSL, say."""
 import pytest
-from tinygrad import Context, Tensor, Variable
+from tinygrad import Context, Device, Tensor, Variable
 from tinygrad.dtype import AddrSpace
 from tinygrad.helpers import prod
 from tinygrad.uop.ops import Ops
@@ -38,7 +38,7 @@ def test_items_are_many_and_touch_neighbours(before, after, fn, reverse):
   x = empty(before, 2**22 // (before * after) + 1, after)
   calls = kernels(x.associative_scan(fn, 1, reverse))
   # the middle one of three scans the totals
-  for call in calls[0], calls[-1]: assert scan_helpers.work_items(call) >= 2**14 and sectors_per_warp(call, least=x.numel()) <= 8
+  for call in calls[0], calls[-1]: assert scan_helpers.work_items(call) >= 2**14 and sectors_per_warp(call, least=x.numel(), together=True) <= 8
 
 @pytest.mark.parametrize("fn", [Tensor.maximum, Tensor.logaddexp])
 def test_forward_and_backward_build(fn):
@@ -57,3 +57,27 @@ def test_tree_builds(): assert len(programs(empty(4, 200, 200).associative_scan(
 def test_no_kernel_passes_the_buffer_limit():
   with Context(MAX_KERNEL_BUFFERS=8): calls = programs(*Tensor.associative_scan([empty(2) for _ in range(5)], lambda l, r: [*map(add, l, r)]))
   assert max(len(c.src) - 1 for c in calls) <= 8
+
+def accesses(y):
+  (call,) = programs(y)
+  return [u for u in call.src[0].src[1].src if u.op in (Ops.LOAD, Ops.STORE) and u.src[0].addrspace is AddrSpace.GLOBAL]
+
+@pytest.mark.skipif(not Device.default.renderer.supports_float4, reason="has no vectors")
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("length", [4096, 1000])
+def test_a_run_is_one_vector(length, reverse):
+  assert [u.src[0].max_numel() for u in accesses(empty(600, length).associative_scan(add, 1, reverse))] == [4, 4]
+
+@pytest.mark.skipif(Device.DEFAULT in ("CL", "WEBGPU") or not Device.default.renderer.supports_float4, reason="has no views, or no vectors")
+@pytest.mark.parametrize("offset,width", [(4, 4), (1, 1), (2, 1)])
+def test_only_an_aligned_view_is_read_in_vectors(offset, width):
+  view = empty(2**20 + 8).realize()[offset:offset + 2**20].contiguous().realize()
+  assert {u.src[0].max_numel() for u in accesses(view.reshape(1024, 1024).cumsum(1))} == {width}
+
+def test_a_lane_is_loaded_ahead_of_its_stores():
+  assert [u.op for u in accesses(Tensor.associative_scan((empty(96, 2**15), empty(96, 2**15)), affine)[1])] == [Ops.LOAD] * 16 + [Ops.STORE] * 8
+
+@pytest.mark.skipif(Device.DEFAULT != "NULL" or not Device.default.renderer.supports_float4, reason="needs a pointer that is never read")
+@pytest.mark.parametrize("pointer,width", [(4096, 4), (4100, 1)])
+def test_only_an_aligned_pointer_is_read_in_vectors(pointer, width):
+  assert {u.src[0].max_numel() for u in accesses(Tensor.from_blob(pointer, (1024, 1024), dtype="float32").cumsum(1))} == {width}

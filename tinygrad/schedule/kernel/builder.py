@@ -79,7 +79,7 @@ class Builder:
     bare, reader = self.loops(*tensors[0].shape), Reader(self, tensors[0].max_numel())
     return simplify(UOp.sink(*[reader.at(x, bare) for x in tensors])).substitute(dict(zip(bare, index))).src
 
-  def call(self, name:str, done:UOp, serial:bool=True) -> UOp:
+  def call(self, name:str, done:UOp, serial:bool=True, in_vectors:bool=False) -> UOp:
     """Ends the loops that are still open around `done`, which are those of the launch, and calls the kernel."""
     done = simplify(done.end(*sorted((r for r in done.ranges if r.arg[-1] is not AxisType.DEVICE), key=lambda r: r.arg[0])))
     done = graph_rewrite(done, pm_guard_divisions, walk=True)
@@ -92,7 +92,7 @@ class Builder:
     slots |= {u: -1 for u in used if u.op is Ops.PARAM and u.addrspace is AddrSpace.ALU}
     sink = sink.substitute({p: p.replace(arg=replace(p.arg, slot=slot)) for p,slot in slots.items()}, walk=True)
     # no task reads what another writes, and where two overlap they write the same values
-    info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=False, independent=True)
+    info = KernelInfo(name=f"{name}_{sink.key.hex()[:8]}", aligned=None if in_vectors else False, independent=True)
     # the tag keeps every optimizer away from the serial loops
     return sink.replace(arg=info, tag=1 if serial else None).call(*outs, *ins)
 

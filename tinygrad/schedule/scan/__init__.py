@@ -49,7 +49,8 @@ def _calls(machine:Machine, scan:UOp, leaves:list[int], writes:list[Write], fuse
   schedule = plan.choose(scan, machine, is_costly(*body.results, *scan.src, *[write.value for write in writes]))
   if schedule.group or schedule.vectors is plan.Vectors.STEPS: leaves = body.regrouped(leaves)
   calls, bases = chunk_bases(machine, scan, leaves, schedule, fuse) if schedule.chunk else ([], {})
-  return [*calls, k.call("scan", Sweep(k, scan, leaves, schedule, bases).run(writes))]
+  sweep = Sweep(k, scan, leaves, schedule, bases)
+  return [*calls, sweep.call("scan", sweep.run(writes))]
 
 def _as_tree(scan:UOp) -> list[UOp]:
   def combine(left:list[UOp], right:list[UOp]) -> list[UOp]: return [y.expand(x.shape) for y,x in zip(scan.arg.body(left, right), right)]

@@ -3,12 +3,12 @@ from dataclasses import replace
 from typing import NamedTuple
 from tinygrad.helpers import ceildiv
 from tinygrad.schedule.kernel.builder import Builder, guarded, new_buffer, written_by
-from tinygrad.schedule.kernel.machine import TASKS_PER_GROUP, Machine
-from tinygrad.schedule.kernel.tasks import Workers, spread_tiles
+from tinygrad.schedule.kernel.machine import Machine
 from tinygrad.schedule.scan.carry import Registers, SumRegisters, with_errors
-from tinygrad.schedule.scan.plan import ScanSchedule, Vectors
+from tinygrad.schedule.scan.plan import ScanSchedule, Vectors, in_order
 from tinygrad.schedule.scan.tile import Lane, LaneTile, StridedTile
-from tinygrad.schedule.scan.turn import State, Taken, Turn, serial_turn, simd_turn, workgroup_turn
+from tinygrad.schedule.scan.turn import State, Taken, Turn, serial_turn, simd_turn
+from tinygrad.schedule.scan.workgroup import workgroup_turn
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import UOp, sint, ssimplify
 
@@ -23,6 +23,8 @@ class Sweep:
     self.tile = (StridedTile if schedule.vectors is Vectors.STRIDED else LaneTile)(k, scan.src[0].shape, scan.arg.axis, schedule)
     self.tiling = self.tile.tiling
     self.carry = SumRegisters(k, scan, self.tile.shape, bases) if schedule.block else Registers(k, scan, leaves, self.tile.shape, bases)
+
+  def call(self, name:str, done:UOp) -> UOp: return self.k.call(name, done, in_vectors=self.schedule.run > 1)
 
   def run(self, outputs:list[Write]) -> UOp:
     """Takes all the turns of one task, and writes `outputs` at every step."""
@@ -57,7 +59,7 @@ class Sweep:
     return self.tile.end(lane, [*self.carry.store(turn, state), *stores])
 
   def _take(self, turn:Turn, state:State, follows:UOp) -> tuple[list[Taken], State]:
-    if self.schedule.group: return workgroup_turn(self.tiling.launch, self.schedule.group, turn, state, follows)
+    if self.schedule.group: return workgroup_turn(self.tiling.launch, self.schedule, turn, state, follows)
     if self.schedule.vectors is Vectors.STEPS: return simd_turn(turn, state, follows)
     return serial_turn(turn, state, follows)
 
@@ -79,30 +81,20 @@ def chunk_bases(machine:Machine, scan:UOp, leaves:list[int], schedule:ScanSchedu
   per_chunk = put(shape, info.axis, ssimplify(ceildiv(shape[info.axis], schedule.chunk)))
   totals = [new_buffer(x, per_chunk, machine.device) for x in scan.src]
   reduced = _totals_kernel(Builder(machine, fuse), scan, {i: totals[i] for i in info.body.regrouped(leaves)}, schedule)
-  in_order = replace(info, reverse=False).node(*[written_by(total, reduced) for total in totals])
-  if schedule.block: in_order, leaves = with_errors(in_order), [0, 1]
-  joined, bases = _serial_kernel(Builder(machine), in_order, leaves)
+  of_totals = replace(info, reverse=False).node(*[written_by(total, reduced) for total in totals])
+  if schedule.block: of_totals, leaves = with_errors(of_totals), [0, 1]
+  joined, bases = _serial_kernel(Builder(machine), of_totals, leaves)
   return [reduced, joined], bases
 
 def _totals_kernel(k:Builder, scan:UOp, totals:State, schedule:ScanSchedule) -> UOp:
   sweep = Sweep(k, scan, list(totals), schedule, {})
   lane = sweep.tile.each_lane(sweep.run([]))
   stores = [k.read(lane.at, totals[i])[0].store(y) for i,y in sweep.carry.results(lane, sweep.carry.load(lane)).items()]
-  return k.call("scan_totals", UOp.group(*sweep.once(stores, sweep.tiling.launch.member < 1)).end(*lane.loops))
+  return sweep.call("scan_totals", UOp.group(*sweep.once(stores, sweep.tiling.launch.member < 1)).end(*lane.loops))
 
 def _serial_kernel(k:Builder, scan:UOp, wanted:list[int]) -> tuple[UOp, State]:
-  """Takes the steps strictly in order, so that each base is the one before it joined with one total. They are too few to wake a thread for."""
-  body, axis, shape = scan.arg.body, scan.arg.axis, scan.src[0].shape
-  tiling = spread_tiles(k, put(shape, axis, 1), (1,) * len(shape), Workers(TASKS_PER_GROUP if k.machine.is_gpu else 1))
-  registers, leaves = [k.scratch((1,), x.dtype) for x in scan.src], body.carried(wanted)
-  ready = [registers[i].after(*tiling.launch.loops).index(0).store(1) for i in leaves]
-
-  t, = k.loops(shape[axis])
-  index = put([i.valid(tiling.owned) for i in tiling.corner], axis, t)
-  carry, inputs = [r.after(*ready, t).index(0) for r in registers], k.read(index, *scan.src)
-  results = [(t > 0).where(y, x) for y,x in zip(body(carry, inputs), inputs)]
-
-  bases = {i: new_buffer(results[i], shape, k.machine.device) for i in wanted}
-  stores = [carry[i].store(results[i]) for i in leaves] + [k.read(index, base)[0].store(results[i]) for i,base in bases.items()]
-  call = k.call("scan_serial", UOp.group(*stores).end(t))
+  """Takes the steps strictly in order, so that each base is the one before it joined with one total."""
+  bases = {i: new_buffer(scan.src[i], scan.src[i].shape, k.machine.device) for i in wanted}
+  sweep = Sweep(k, scan, scan.arg.body.carried(wanted), in_order(scan, k.machine), {})
+  call = sweep.call("scan_serial", sweep.run([Write(base, scan.gettuple(i)) for i,base in bases.items()]))
   return call, {i: written_by(base, call) for i,base in bases.items()}

@@ -52,8 +52,9 @@ class ScanSchedule(NamedTuple):
   rows: int = 1        # lanes before the axis that take turns, which hides the latency of the carry
   width: int = 1       # lanes after the axis that step together, in SIMD registers
   workers: int = 1     # threads, or the tasks of a workgroup
-  group: int = 0       # lanes after the axis whose turns a workgroup takes together, a step for each item. 0 is a lane for each item
+  group: int = 0       # lanes after the axis whose turns a workgroup takes together. 0 is a lane for each item
   vectors: Vectors = Vectors.NONE
+  run: int = 1         # steps of such a turn that each item takes
 
 def is_sum(scan:UOp) -> bool: return scan.arg.body.is_lone(Ops.ADD) and scan.src[0].is_floating_point()
 
@@ -86,6 +87,10 @@ def choose(scan:UOp, machine:Machine, costly:bool) -> ScanSchedule:
   p = _Extent.of(scan)
   schedule = _gpu_schedule(scan, p, machine) if machine.is_gpu else _cpu_schedule(scan, p, machine, costly)
   return _in_blocks(schedule, p) if p.is_sum else schedule
+
+def in_order(scan:UOp, machine:Machine) -> ScanSchedule:
+  """For the totals of chunks, which are too few to wake a thread for."""
+  return ScanSchedule(turn=_steps_ahead(scan, LOADS_AHEAD), workers=TASKS_PER_GROUP) if machine.is_gpu else ScanSchedule()
 
 def rounds_as_a_loop(scan:UOp, machine:Machine) -> bool:
   """Whether every lowering that it may get takes its steps in order."""
@@ -182,24 +187,31 @@ def _simd_schedule(scan:UOp, p:_Extent, threads:int) -> ScanSchedule:
 
 # ***** on a GPU *****
 
-GROUP_OF_STEPS = 256
+GROUP_ITEMS = 256
+RUN = 4           # floats of one vector load
+LOADS_AHEAD = 32  # values that an item loads before it stores any. a compiler cannot move a load over a store that may alias it
+MOST_STEPS_AHEAD = BLOCK  # a sum makes up for its rounding only between turns
 SHORT_LANE = 64
 LEAST_GROUP_CHUNK = 4096
 
 def _gpu_schedule(scan:UOp, p:_Extent, machine:Machine) -> ScanSchedule:
-  item_per_lane = ScanSchedule(workers=TASKS_PER_GROUP)
+  item_per_lane = ScanSchedule(turn=_steps_ahead(scan, MOST_STEPS_AHEAD), workers=TASKS_PER_GROUP)
   if not machine.has_grid: return item_per_lane
-  fits = GROUP_OF_STEPS * sum(x.element_size() for x in scan.src) <= machine.local_bytes
+  fits = 3 / 2 * GROUP_ITEMS * sum(x.element_size() for x in scan.src) <= machine.local_bytes  # the totals of all levels
   if p.inner < WARP and fits: return _workgroup_schedule(p)
   if p.lanes >= FULL_ITEMS or p.length <= SHORT_LANE: return item_per_lane
-  return item_per_lane._replace(chunk=max(WARP, min(math.isqrt(p.length), p.size // FULL_ITEMS)))
+  return item_per_lane._replace(chunk=round_up(max(WARP, min(math.isqrt(p.length), p.size // FULL_ITEMS)), item_per_lane.turn))
+
+def _steps_ahead(scan:UOp, most:int) -> int:
+  length = scan.src[0].shape[scan.arg.axis]
+  return min(most, length, _power_of_two_below(max(1, LOADS_AHEAD // len(scan.src)))) if isinstance(length, int) else 1
 
 def _power_of_two_below(n:int) -> int: return 1 << (n.bit_length() - 1)
 
 def _workgroup_schedule(p:_Extent) -> ScanSchedule:
   """A workgroup takes a stretch of memory: all lanes after the axis, as many steps as fit, and several rows if they are short."""
-  steps = min(_power_of_two_below(GROUP_OF_STEPS // p.inner), _power_of_two_below(2 * p.length - 1))
-  rows = GROUP_OF_STEPS // (steps * p.inner)
-  schedule = ScanSchedule(turn=max(2, steps), workers=rows * p.inner, group=p.inner)
+  team = min(_power_of_two_below(GROUP_ITEMS // p.inner), _power_of_two_below(2 * ceildiv(p.length, RUN) - 1))
+  rows = GROUP_ITEMS // (team * p.inner)
+  schedule = ScanSchedule(turn=team * RUN, workers=rows * p.inner, group=p.inner, run=RUN)
   if p.outer >= FULL_GROUPS or p.length * p.inner <= LEAST_GROUP_CHUNK: return schedule
-  return schedule._replace(chunk=round_up(max(LEAST_GROUP_CHUNK, p.size // FULL_GROUPS) // p.inner, steps))
+  return schedule._replace(chunk=round_up(max(LEAST_GROUP_CHUNK, p.size // FULL_GROUPS) // p.inner, schedule.turn))

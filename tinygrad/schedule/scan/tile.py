@@ -21,7 +21,7 @@ class LaneTile:
     self.k, self.axis, self.vectorize = k, axis, schedule.vectors is Vectors.LANES
     self.shape = _sizes(to_max_shape(lanes[:axis+1]), schedule.rows) + _sizes(to_max_shape(lanes[axis+1:]), schedule.width, VECTOR_FLOATS)
     # the items of a workgroup are in the order of memory: lanes before the axis, steps, lanes after it
-    workers = Workers(schedule.workers, schedule.turn, schedule.group) if schedule.group else Workers(schedule.workers)
+    workers = Workers(schedule.workers, schedule.turn // schedule.run, schedule.group) if schedule.group else Workers(schedule.workers)
     self.tiling = spread_tiles(k, lanes, self.shape, workers)
 
   def each_lane(self, *after:UOp) -> Lane:

@@ -1,8 +1,6 @@
 # A turn is the few steps that a lane takes at a time. Turns are aligned with the end of the axis, so the first may start before the head.
 from typing import Callable, NamedTuple
-from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.schedule.kernel.builder import Builder, Index
-from tinygrad.schedule.kernel.tasks import Launch
 from tinygrad.schedule.scan.tile import Lane
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp
@@ -93,26 +91,3 @@ def _join(turn:Turn, left:State, right:State, follows:UOp) -> State:
   """Computes both sides of the select ahead of it. In C it would be a branch."""
   right = {i: turn.k.in_register(x, {Ops.INDEX}) for i,x in right.items()}
   return {i: follows.where(turn.k.in_register(y, GroupOp.ALU), right[i]) for i,y in turn.join(left, right, UOp.const(True)).items()}
-
-# ***** across a workgroup *****
-
-def workgroup_turn(launch:Launch, stride:int, turn:Turn, state:State, follows:UOp) -> tuple[list[Taken], State]:
-  """Each work item takes one step, by Sklansky's network."""
-  item, own, (level,) = launch.loops[-1], launch.member, turn.k.loops(turn.size.bit_length() - 1)
-  shared = {i: turn.k.scratch((int(item.vmax) + 1,), turn.scan.src[i].dtype, AddrSpace.LOCAL) for i in state}
-  def place(step:UOp) -> UOp: return (item + (step - own) * stride).clamp(0, item.vmax)
-  def cells(index:UOp, *after:UOp) -> State: return {i: r.after(*after).index(index) for i,r in shared.items()}
-
-  position = (turn.start + own).maximum(0)
-  inputs = turn.read(position, *turn.scan.src)
-  filled = UOp.group(*[cell.store(inputs[i]) for i,cell in cells(item, *turn.lane.after).items()])
-
-  # every item reads the end of its span's lower half, which no item writes at this level
-  half = UOp.const(1, dtypes.int) << level.cast(dtypes.int)
-  other = partner(own, half)
-  joined = turn.join(cells(place(other), filled, level), cells(item, filled, level), turn.start + other >= 0)
-  upper = cells(item.valid((own & half) > 0), filled, level)
-  scanned = UOp.group(*[cell.store(joined[i]) for i,cell in upper.items()]).end(level)
-
-  step = Taken(position, turn.join(state, cells(item, scanned), follows), owned=turn.start + own >= 0)
-  return [step], turn.join(state, cells(place(UOp.const(turn.size-1)), scanned), follows)
