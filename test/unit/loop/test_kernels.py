@@ -47,9 +47,9 @@ def test_a_large_state_is_not_on_the_stack():
   assert sum(u.nbytes() for u in nodes(call, Ops.BUFFER) if u.addrspace is AddrSpace.REG) <= 2**18
 
 @on_gpu
-@pytest.mark.parametrize("size,items", [(4, 2**12), (32, 2**17)], ids=["an item each", "a workgroup each"])
-def test_lanes_go_to_work_items(size, items):
-  (call,) = kernels(rnn(scan, empty(9, 2**12, size), empty(2**12, size), empty(size, size))[1])
+@pytest.mark.parametrize("lanes,size,items", [(2**14, 4, 2**14), (2**12, 32, 2**15)], ids=["an item each", "a workgroup for 32"])
+def test_lanes_go_to_work_items(lanes, size, items):
+  (call,) = kernels(rnn(scan, empty(9, lanes, size), empty(lanes, size), empty(size, size))[1])
   assert work_items(call) == items and bool(nodes(call, Ops.BARRIER)) == (size == 32)
 
 @on_gpu

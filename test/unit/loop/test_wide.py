@@ -53,6 +53,13 @@ def test_a_variable_length(shared):
   with all_wide(shared): got = list(map(to_numpy, results(Variable("n", 1, 9).bind(5))))
   for g, w in zip(got, results(5)): np.testing.assert_allclose(g, to_numpy(w), atol=1e-5)
 
+@pytest.mark.parametrize("width", [33, 100])
+def test_a_readout_of_a_length_that_may_be_zero(width):
+  x, w = uniform(5, 4, width), uniform(width, width)
+  weight = to_tensor(w).realize()
+  ys = to_tensor(x)[:Variable("n", 0, 5).bind(2)].scan(lambda h, x: (h + x, (h + x) @ weight), Tensor.zeros(4, width))[1]
+  np.testing.assert_allclose(to_numpy(ys.pad_to(5, 4, width))[:2], x[:2].cumsum(0) @ w, atol=1e-4)
+
 def test_a_matmul_of_the_unused_last_carry_passes_no_nan():
   x = uniform(3, 16, 16)
   x[-1] = np.nan

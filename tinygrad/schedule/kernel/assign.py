@@ -7,11 +7,11 @@ from tinygrad.schedule.kernel.builder import Builder, Index, Reader, combined, s
 from tinygrad.schedule.kernel.machine import LINE_FLOATS, VECTOR_FLOATS
 from tinygrad.schedule.kernel.matmul import CPU_MATMUL, Matmul
 from tinygrad.schedule.kernel.statements import Assign, For, Statement
-from tinygrad.schedule.kernel.tasks import Launch
+from tinygrad.schedule.kernel.team import Team
 from tinygrad.schedule.kernel.vector import Vectorizer, stride
 from tinygrad.uop.axis import cut
 from tinygrad.uop.index import in_range, pick_axes
-from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, graph_rewrite, sint, ssimplify
+from tinygrad.uop.ops import GroupOp, Ops, UOp, graph_rewrite, sint
 
 FEWEST_PRODUCTS = 2**14  # of one matrix of a batch, that a Matmul takes
 
@@ -26,9 +26,9 @@ class Row(NamedTuple):
   save: list[Statement]  # and after it is written
 
 class Assigner:
-  def __init__(self, k:Builder, launch:Launch, fixed:Index):
+  def __init__(self, k:Builder, team:Team, fixed:Index):
     """`fixed` are the loops that stay the same throughout a task."""
-    self.k, self.member, self.team = k, launch.member, int(launch.member.vmax) + 1
+    self.k, self.team = k, team
     self.in_loop, self.once = Vectorizer(k, fixed), Vectorizer(k)
     self.bare: dict[UOp, UOp] = {}
 
@@ -39,7 +39,7 @@ class Assigner:
     return bare
 
   def array(self, like:UOp, innermost:int|None) -> UOp:
-    space = AddrSpace.LOCAL if self.team > 1 else AddrSpace.REG
+    space = AddrSpace.LOCAL if self.team.size > 1 else AddrSpace.REG
     return _laid_out(self.k.scratch((like.max_numel(),), like.dtype, space), like, innermost)
 
   def assign(self, dest:UOp, value:UOp, scope:Scope, only_if:UOp|None=None, adds:bool=False, once:bool=False) -> list[Statement]:
@@ -64,7 +64,7 @@ class Assigner:
     s = s._replace(axes=_in_memory_order([r for r in s.axes if r.vmax > 0 or r in s.target.ranges], s.target)).only_if(condition)
     if self.k.machine.has_vectors and (blocked:=self._as_matmul(s)) is not None: return [blocked]
     if self.k.machine.has_vectors: return (self.once if once else self.in_loop).fit(s)
-    return [self._shared_out(s) if self.team > 1 else s]
+    return self.team.fit(s) if self.team.size > 1 else [s]
 
   def _as_matmul(self, s:Assign) -> Statement|None:
     """Also under BEAM, which never searches these kernels."""
@@ -76,30 +76,18 @@ class Assigner:
     """For what does not run at each step, where staging would gain nothing. With `fuse`, it computes the ops before `value` if it may."""
     return self.assign(dest, value, Scope({value: value} if fuse else {}, ()), only_if, once=True)
 
-  def _turns(self, cells:sint) -> tuple[UOp, UOp]:
-    """A loop, and this item's cell in it. Codegen would put a barrier in a plain LOOP, though no turn reads what another writes."""
-    turn, = self.k.loops(ceildiv(cells, self.team), kind=AxisType.SCALAR)
-    return turn, turn * self.team + self.member
-
-  def _shared_out(self, s:Assign) -> Assign:
-    """Neighbouring work items take neighbouring cells."""
-    sizes = [ssimplify(r.src[0]) for r in s.axes]
-    turn, cell = self._turns(prod(sizes))
-    digits = {r: cell // prod(sizes[i+1:]) % sizes[i] for i,r in enumerate(s.axes)}
-    return s.substitute(digits)._replace(axes=(turn,)).only_if(cell < prod(sizes))
-
   # ***** many rows, of which a statement needs one *****
 
   def rows(self, like:UOp, count:int) -> UOp:
     """They would overflow a team's local memory, so there each item keeps a share of every row to itself."""
-    return self.k.scratch((count, ceildiv(like.max_numel(), self.team)), like.dtype)
+    return self.k.scratch((count, ceildiv(like.max_numel(), self.team.size)), like.dtype)
 
   def row(self, rows:UOp, number:UOp, like:UOp, innermost:int|None, array:Callable[[], UOp]) -> Row:
     """A team copies the row to and from `array()`."""
-    if self.team == 1: return Row(_laid_out(cut(rows, 0, number, 1), like, innermost), [], [])
+    if self.team.size == 1: return Row(_laid_out(cut(rows, 0, number, 1), like, innermost), [], [])
     view, turns = array(), rows.max_shape[1]
     def copy(loads:bool) -> Statement:
-      turn, cell = self._turns(like.max_numel())
+      turn, cell = self.team.turns(like.max_numel())
       own, shared = rows.base.index(number * turns + turn), view.base.index(cell.minimum(like.max_numel() - 1))
       return Assign(shared, own, (turn,)).only_if(cell < like.max_numel()) if loads else Assign(own, shared, (turn,))
     return Row(view, [copy(loads=True)], [copy(loads=False)])

@@ -49,6 +49,11 @@ class Machine:
     return max(1, min(NUM_CPU_THREADS.value, elements // WORK_PER_THREAD)) if self.renderer.has_threads else 1
 
   @property
+  def has_graphs(self) -> bool:
+    """Without those, each launch takes Python's time."""
+    return Device[to_tuple(self.device)[0]].graph is not None
+
+  @property
   def register_bytes(self) -> int:
     """Of a CPU. ARM has twice as many as AVX2, of half the width, so a pair counts as one."""
     return 64 if _has_avx512(self.renderer.target.arch) else 32

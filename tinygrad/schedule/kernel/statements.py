@@ -35,7 +35,14 @@ class While(NamedTuple):
   body: Sequence[Statement]
   condition: UOp
 
-Statement = Assign|For|If|While
+class Alone(NamedTuple):
+  """
+  No item of a team touches another's cells in it, so it holds no barrier.
+  Codegen would add one to a loop that is not SCALAR, and before a use of local memory that waits for a store to it.
+  """
+  body: Sequence[Statement]
+
+Statement = Assign|For|If|While|Alone
 
 class _Effects(NamedTuple):
   reads: frozenset[UOp] = frozenset()
@@ -87,6 +94,7 @@ class _Emitter(NamedTuple):
     if isinstance(s, If):
       passes = self._ordered(s.condition, (*inside, *before)).where(1, 0)
       return self._statement(For(self.k.loops(passes), s.body), inside, before)
+    if isinstance(s, Alone): return self._replace(in_team=False).block(s.body, inside, before)
     if isinstance(s, While): return self._while(s, inside, before)
     return self._ordered(s.target.store(s.value), (*inside, *before), s.axes).end(*s.axes)
 

@@ -8,6 +8,7 @@ from tinygrad.schedule.kernel.builder import Builder
 from tinygrad.schedule.kernel.machine import LOCAL_ALIGNMENT, Machine
 from tinygrad.schedule.kernel.statements import emit
 from tinygrad.schedule.kernel.tasks import spilled
+from tinygrad.schedule.kernel.team import Team
 from tinygrad.schedule.loop.plan import ITEM_ROOM, LoopSchedule
 from tinygrad.schedule.loop.step import Frame
 from tinygrad.schedule.loop.tile import TaskTile
@@ -30,11 +31,11 @@ def one_kernel(loop:Loop, schedule:LoopSchedule, dests:list[UOp]) -> Built|None:
 
 def _call(k:Builder, tile:TaskTile, dests:list[UOp]) -> UOp|None:
   launch, machine = tile.tiling.launch, k.machine
-  assigner = Assigner(k, launch, tile.corner)
+  assigner = Assigner(k, team:=Team(k, launch.member, tile.schedule.splits_reduces), tile.corner)
   steps = walk(Frame(assigner, tile.vector_axes(), walk), tile.loop, [tile.destination(i, dest) for i,dest in enumerate(dests)], tile.writes)
-  done = emit(k, [*assigner.in_loop.prologue, *steps], launch.loops, in_team=assigner.team > 1)
+  done = emit(k, [*assigner.in_loop.prologue, *steps], launch.loops, in_team=team.size > 1)
   if not machine.has_grid: done = spilled(k, done, machine.stack_bytes, launch.loops[0])
-  elif assigner.team == 1: done = spilled(k, done, ITEM_ROOM, launch.task)
+  elif team.size == 1: done = spilled(k, done, ITEM_ROOM, launch.task)
   elif not _suits_a_team(done, machine): return None
   return k.call("scan_steps", done.substitute(assigner.bare | dict(zip(tile.corner, tile.tiling.corner)), walk=True))
 

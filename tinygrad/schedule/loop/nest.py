@@ -3,7 +3,7 @@ import functools
 from dataclasses import replace
 from tinygrad.dtype import dtypes, sum_acc_dtype
 from tinygrad.helpers import ceildiv
-from tinygrad.schedule.index.plan import CPU_DIGIT_BITS
+from tinygrad.schedule.index.plan import MOST_DIGIT_BITS
 from tinygrad.schedule.loop.prepare import plain
 from tinygrad.schedule.loop.slices import in_order
 from tinygrad.uop.index import accumulate, gather, overwrite, positions
@@ -40,7 +40,7 @@ def _with_inner_loops(loop:Loop) -> Loop:
 
 def _radix_sort(keys:UOp, axis:int, bits:int) -> UOp:
   """Each pass shifts the keys down, so the passes are steps of one loop."""
-  rows, passes = keys.transpose(axis, -1), ceildiv(bits, CPU_DIGIT_BITS)
+  rows, passes = keys.transpose(axis, -1), ceildiv(bits, MOST_DIGIT_BITS)
   last, digit_bits = rows.ndim - 1, ceildiv(bits, passes)
 
   def next_slot(counters:UOp, digit:UOp) -> tuple[UOp, UOp]:

@@ -1,7 +1,7 @@
 # Picks a loop's schedule. None of it changes a result, beyond the rounding of a reduce.
 from typing import Callable, NamedTuple
 from tinygrad.helpers import ceildiv, round_up
-from tinygrad.schedule.kernel.machine import LINE_FLOATS, TASKS_PER_GROUP, VECTOR_FLOATS, WARP, Machine
+from tinygrad.schedule.kernel.machine import FULL_ITEMS, LINE_FLOATS, TASKS_PER_GROUP, VECTOR_FLOATS, WARP, Machine
 from tinygrad.schedule.kernel.tasks import Workers
 from tinygrad.schedule.loop.cost import Tile, Work
 from tinygrad.uop.axis import put
@@ -14,6 +14,7 @@ class LoopSchedule(NamedTuple):
   tile: tuple[int, ...]    # the lanes of a task along each batch axis. an output that is reduced over one is split among its tiles
   workers: Workers
   vector: int|None = None  # the batch axis that is innermost in every array. otherwise arrays are laid out as their values are
+  splits_reduces: bool = True  # among the spare items of a team, which takes more local memory
 
   def split_axes(self, output:int) -> list[int]:
     return [b for b,axis in enumerate(self.lanes.outputs[output]) if is_reduced(axis) and resolve(self.tile[b] != self.lanes.sizes[b])]
@@ -32,6 +33,10 @@ def fits_a_kernel(loop:Loop) -> bool:
 def choose(loop:Loop) -> LoopSchedule:
   work = Work(loop)
   return _gpu_schedule(work) if work.machine.is_gpu else _cpu_schedule(work, loop.interval)
+
+def with_fallback(schedule:LoopSchedule) -> list[LoopSchedule]:
+  """The planner does not count the arrays of inner loops, so a team may have to make do with the least local memory."""
+  return [schedule, schedule._replace(tile=(1,) * len(schedule.tile), splits_reduces=False)] if schedule.workers.team > 1 else [schedule]
 
 def cpu_time(loop:Loop) -> float: return _fastest(Work(loop), loop.interval).time
 
@@ -96,6 +101,10 @@ def _halved(size:int, in_vectors:bool) -> int:
 ITEM_BYTES = 1024  # of arrays, that stay in registers
 ITEM_ROOM = 2**13  # the most that WGSL takes. arrays beyond it go to a buffer
 LARGEST_TEAM = 256
+PARTIAL_BYTES = 2**11    # of the arrays that a team splits its reduces in
+FEWEST_CELLS, MOST_CELLS = 4, 8  # of an item, that make up for the barriers of a step
+FEWEST_GROUPS = 128      # about one for each core
+BARRIER_OPS = 64         # on one work item, that take as long as a statement does on a team
 MOST_SERIAL_OPS = 2**12  # of a step on one work item, that take about as long as launching its kernels
 
 def _gpu_schedule(work:Work) -> LoopSchedule:
@@ -108,16 +117,35 @@ def _gpu_schedule(work:Work) -> LoopSchedule:
   def fits_an_item(tile:Tile) -> bool: return work.state_bytes(tile) <= ITEM_BYTES
   # neighbouring items are neighbours along the last batch axis. if that is reduced, they must not each walk a long row of memory
   strides = len(tile) - 1 in work.reduced and (not fits_an_item(tile) or bool(work.full_streams))
-  if not work.machine.has_grid or (work.widest(single) < WARP and fits_an_item(single) and not strides):
+  if not work.machine.has_grid or (work.widest(single) < WARP and fits_an_item(single) and not strides and not _leaves_items_idle(work)):
     return LoopSchedule(work.lanes, fitted(fits_an_item), Workers(TASKS_PER_GROUP))
   if _spills_its_tables(work): return LoopSchedule(work.lanes, single, Workers(TASKS_PER_GROUP))
-  tile = fitted(lambda tile: work.array_bytes(tile) <= work.machine.local_bytes)
+  def fits_a_team(tile:Tile) -> bool: return work.array_bytes(tile) + PARTIAL_BYTES <= work.machine.local_bytes
+  tile = _grown(work, fitted(fits_a_team), fits_a_team)
   return LoopSchedule(work.lanes, tile, Workers(team=min(LARGEST_TEAM, round_up(work.widest(tile), WARP))))
+
+def _leaves_items_idle(work:Work) -> bool:
+  """With an item for each lane, though the step has enough work to share out."""
+  single, statements = (1,) * len(work.sizes), len(work.state + work.arrays)
+  return work.tasks(single) < FULL_ITEMS and work.widest(single) > 1 and work.step_ops(single) >= BARRIER_OPS * statements
+
+def _grown(work:Work, tile:Tile, fits:Callable[[Tile], bool]) -> Tile:
+  for b in reversed(range(len(tile))):
+    while tile[b] < work.whole[b] and fits(more:=put(tile, b, min(2 * tile[b], work.whole[b]))) and _pays(work, b, tile, more): tile = more
+  return tile
+
+def _pays(work:Work, b:int, tile:Tile, more:Tile) -> bool:
+  """More lanes fill a warp, or share what a task makes of an input. Beyond that they share loads, if there are tasks to spare."""
+  shares_inputs, shares_weights = (any(not x.has(b) for x in read) for read in (work.inputs, work.weights))
+  if work.widest(more) <= WARP or (shares_inputs and work.widest(tile) < FEWEST_CELLS * LARGEST_TEAM): return True
+  return (shares_inputs or shares_weights) and work.widest(more) <= MOST_CELLS * LARGEST_TEAM and work.tasks(more) >= FEWEST_GROUPS
 
 def _spills_its_tables(work:Work) -> bool:
   """A short step on a table that overflows local memory runs on one item, with that table in a buffer."""
   single = (1,) * len(work.sizes)
   return bool(work.loop.tables) and work.array_bytes(single) > work.machine.local_bytes and work.step_ops(single) <= MOST_SERIAL_OPS
+
+def overflows_a_team(loop:Loop) -> bool: return (work:=Work(loop)).array_bytes((1,) * len(work.sizes)) > work.machine.local_bytes
 
 def gpu_load(loop:Loop) -> tuple[int, int]:
   """The work items, and about the bytes of a task's arrays."""

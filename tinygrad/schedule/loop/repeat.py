@@ -7,8 +7,10 @@ from tinygrad.helpers import dedup, flatten, round_up
 from tinygrad.schedule.kernel.builder import Builder, Index, new_buffer
 from tinygrad.schedule.kernel.machine import Machine
 from tinygrad.schedule.kernel.statements import Assign, emit
+from tinygrad.schedule.loop.launches import in_few_launches
+from tinygrad.schedule.loop.ordinary import on_buffers, scheduled
 from tinygrad.uop.loop import Carry, Keep, Loop, Output, steps_first
-from tinygrad.uop.ops import AxisType, KernelInfo, Ops, PatternMatcher, UOp, UPat, graph_rewrite, sint
+from tinygrad.uop.ops import AxisType, KernelInfo, Ops, UOp, sint
 
 def repeated(loop:Loop, dests:list[UOp]) -> UOp:
   """The one call that writes each output to its destination."""
@@ -17,12 +19,8 @@ def repeated(loop:Loop, dests:list[UOp]) -> UOp:
   def inside(x:UOp) -> UOp: return x.substitute(params, walk=True)
   loop = replace(replace(loop, outside=frozenset()).substitute(params), inputs=tuple(x._replace(steps=inside(x.steps)) for x in loop.inputs))
   loop = replace(loop, carry=tuple(c._replace(initial=inside(c.initial)) for c in loop.carry))
-  return UOp(Ops.LINEAR, src=tuple(_Calls(loop, [inside(x) for x in dests], list(params.values())).all())).call(*args)
-
-# a device's part of a batch axis may have size 1, and rangeify takes no reduce over that
-pm_short_reduces = PatternMatcher([
-  (UPat(Ops.REDUCE, name="x"), lambda x: x.src[0]._rop(x.arg[0], tuple(range(x.arg[1]))) if 1 in x.src[0].max_shape[:x.arg[1]] else None),
-])
+  dests, given = [inside(x) for x in dests], list(params.values())
+  return UOp(Ops.LINEAR, src=tuple(in_few_launches(loop, dests, given) or _Calls(loop, dests, given).all())).call(*args)
 
 Position = Callable[[UOp], UOp]
 
@@ -44,10 +42,10 @@ class _Calls:
   def all(self) -> list[UOp]:
     own = [c for c in self.loop.carry if c not in self.rows]
     zeros = [(x, x.const_like(0)) for x in (self.taken, *[dest for _,dest in self._outputs(Keep.SUM)])]
-    start = _scheduled(zeros + [(self.buffers[c.param], c.initial) for c in own])
+    start = scheduled(zeros + [(self.buffers[c.param], c.initial) for c in own])
     stretch = self._checkpoints() + self._replay() + self._repeat(self._step(own), self.interval)
     steps = self._repeat(stretch, self.count // self.interval) if self.loop.limit is None else self._up_to(self.loop.limit, stretch)
-    return start + steps + _scheduled([(dest, self.buffers[out.value]) for out,dest in self._outputs(Keep.LAST)])
+    return start + steps + scheduled([(dest, self.buffers[out.value]) for out,dest in self._outputs(Keep.LAST)])
 
   def _repeat(self, calls:list[UOp], rounds:int, goes_on:UOp|None=None) -> list[UOp]:
     lasting = (*self.args, self.taken, *self.buffers.values(), *self.rows.values())
@@ -56,8 +54,8 @@ class _Calls:
   def _up_to(self, limit:Carry, step:list[UOp]) -> list[UOp]:
     """The host reads after each step whether a lane still runs."""
     highest, goes_on = self.buffers[limit.param].max().maximum(1), self._buffer(limit.param.max())
-    skip = _scheduled([(self.taken, self.count - highest)]) if self.loop.reverse else []
-    check = _scheduled([(goes_on, (self.taken < (self.count if self.loop.reverse else highest)).cast(goes_on.dtype))])
+    skip = scheduled([(self.taken, self.count - highest)]) if self.loop.reverse else []
+    check = scheduled([(goes_on, (self.taken < (self.count if self.loop.reverse else highest)).cast(goes_on.dtype))])
     return skip + self._repeat(step + check, self.count, goes_on.base)
 
   # ***** the position of a step, given the steps that have been taken *****
@@ -83,7 +81,7 @@ class _Calls:
     saves = [call for c,rows in self.rows.items() for call in self._store_row(rows, self.buffers[c.param], self._back, self._row, always=True)]
     calls, new = self._computed([c.result for c in self.rows], self._back)
     step = saves + calls + self._moves(list(self.rows), new, self._back)
-    return self._repeat(step, self.interval) + _scheduled([(self.taken, self.taken - self.interval)])
+    return self._repeat(step, self.interval) + scheduled([(self.taken, self.taken - self.interval)])
 
   def _row(self, position:UOp) -> UOp: return position % self.interval
 
@@ -101,11 +99,10 @@ class _Calls:
     read = UOp.maketuple(*values).toposort(enter_calls=False)
     calls = [call for x in self.loop.inputs if x.param in read for call in self._load_row(self.buffers[x.param], x.steps, at)]
     new = {y: self._buffer(y) for y in values}
-    on_buffers = graph_rewrite(UOp.maketuple(*new).substitute(self.buffers, walk=True), pm_short_reduces)
-    return calls + _scheduled(list(zip(new.values(), on_buffers.src))), new
+    return calls + scheduled(list(zip(new.values(), on_buffers(list(new), self.buffers)))), new
 
   def _moves(self, carry:list[Carry], new:dict[UOp, UOp], at:Position) -> list[UOp]:
-    return [call for c in carry for call in self._move(self.buffers[c.param], new[c.result], at)] + _scheduled([(self.taken, self.taken + 1)])
+    return [call for c in carry for call in self._move(self.buffers[c.param], new[c.result], at)] + scheduled([(self.taken, self.taken + 1)])
 
   # ***** copies. `at` gives the position of the step, and `row` the row for that position *****
 
@@ -132,9 +129,3 @@ class _Calls:
 def _element(k:Builder, rows:UOp, row:UOp, index:Index) -> UOp:
   """An idle step takes the last row."""
   return k.read((row.minimum(rows.shape[0] - 1).maximum(0), *index), rows)[0]
-
-def _scheduled(assigns:list[tuple[UOp, UOp]]) -> list[UOp]:
-  from tinygrad.schedule import create_schedule
-  from tinygrad.schedule.rangeify import get_kernel_graph
-  sink = UOp.sink(*[dest.after(dest.store(value)) for dest,value in assigns if 0 not in dest.shape])
-  return list(create_schedule(get_kernel_graph(sink)).src) if sink.src else []

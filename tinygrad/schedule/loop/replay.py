@@ -19,7 +19,7 @@ class Replay:
   def _row(self, u:UOp, number:UOp, is_next:bool=False) -> Row:
     """A team needs a carry before the step and after it in two arrays."""
     def array() -> UOp: return self.arrays.setdefault((u, is_next), self.frame.array(u))
-    return self.assigner.row(self.rows[u], number + is_next, u, self.frame.vector_axes.get(u), array)
+    return self.assigner.row(self.rows[u], number + int(is_next), u, self.frame.vector_axes.get(u), array)
 
   def start(self, stretch:UOp) -> list[Statement]:
     firsts = {c: self._row(c.param, UOp.const(0)) for c in self.forward.carry}

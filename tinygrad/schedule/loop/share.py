@@ -3,7 +3,7 @@
 from tinygrad.helpers import ceildiv, dedup, prod
 from tinygrad.schedule.kernel.machine import Machine
 from tinygrad.schedule.loop.cost import Work
-from tinygrad.schedule.loop.wide import FEWEST_STEPS, elements, may_store_steps, weight_of
+from tinygrad.schedule.loop.wide import may_repeat, weight_bytes, weight_of
 from tinygrad.schedule.matmul import is_enabled
 from tinygrad.uop.loop import Input, Keep, Loop, Output
 from tinygrad.uop.ops import UOp
@@ -13,11 +13,10 @@ from tinygrad.uop.scan import stand_in
 SHARED_BYTES = 2**20  # of weights, from which sharing pays with one lane to a thread. with n lanes it takes n*n times as many
 
 def should_share(loop:Loop) -> bool:
-  weight_bytes = sum(elements(w) * w.element_size() for u in loop.varying if (w:=weight_of(loop, u)) is not None)
-  if weight_bytes < SHARED_BYTES or loop.tables or not may_store_steps(loop) or loop.most_steps < FEWEST_STEPS: return False
+  if (nbytes:=weight_bytes(loop)) < SHARED_BYTES or not may_repeat(loop): return False
   if not is_enabled() or isinstance(loop.device, tuple) or not (machine:=Machine(loop.device)).has_vectors: return False
-  if (threads:=machine.threads(weight_bytes)) == 1: return False
-  return weight_bytes >= SHARED_BYTES * ceildiv(prod(Work(loop).sizes), threads)**2
+  if (threads:=machine.threads(nbytes)) == 1: return False
+  return nbytes >= SHARED_BYTES * ceildiv(prod(Work(loop).sizes), threads)**2
 
 def in_stages(loop:Loop) -> Loop:
   """A value's stage is the most matmuls on a path to it."""
