@@ -81,12 +81,13 @@ class Radix(NamedTuple):
   chunks: int  # of a lane, which are counted apart
   workers: int
 
-CPU_DIGIT_BITS = 8
-GPU_DIGIT_BITS = 6
+MOST_DIGIT_BITS = 8
+SORT_TEAM, SORT_RUN = 64, 16  # the work items of a chunk, and the most keys of each
 
 def radix(lanes:int, length:int, bits:int, machine:Machine) -> Radix:
-  """No chunk has more counters than keys."""
-  passes = ceildiv(bits, GPU_DIGIT_BITS if machine.is_gpu else min(CPU_DIGIT_BITS, length.bit_length() - 1))
-  if machine.is_gpu: return Radix(ceildiv(bits, passes), passes, ceildiv(length, 2**GPU_DIGIT_BITS), workers=1)
+  """On a CPU, no chunk has more counters than keys. On a GPU, those of all its items take half of the local memory."""
+  counters = min(2**MOST_DIGIT_BITS, machine.local_bytes // 2 // (SORT_TEAM * 4) if machine.has_grid else length)
+  passes = ceildiv(bits, counters.bit_length() - 1)
+  if machine.has_grid: return Radix(ceildiv(bits, passes), passes, ceildiv(length, SORT_TEAM * SORT_RUN), workers=SORT_TEAM)
   workers = machine.threads(lanes * length)
   return Radix(ceildiv(bits, passes), passes, ceildiv(workers, lanes), workers)

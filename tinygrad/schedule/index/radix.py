@@ -1,30 +1,44 @@
-# A stable sort, a digit at a time from the lowest. Each pass shifts the keys down, so the passes share their kernels.
-from tinygrad.dtype import dtypes
-from tinygrad.helpers import ceildiv, prod
+# A stable sort, a digit at a time from the lowest. Each pass rotates the keys by a digit, so the passes share their kernels.
+from functools import partial
+from typing import Callable
+from tinygrad.dtype import AddrSpace, dtypes
+from tinygrad.helpers import ceildiv, prod, round_up
 from tinygrad.schedule.index import plan
 from tinygrad.schedule.index.serial import serial_scatter
-from tinygrad.schedule.index.tasks import call_kernel, cell, place, share_tasks, stored_on
-from tinygrad.schedule.kernel.builder import Builder, new_buffer, written_by
+from tinygrad.schedule.index.tasks import call_kernel, cell, share_tasks, stored_on
+from tinygrad.schedule.kernel.builder import Builder, guarded, new_buffer, written_by
 from tinygrad.schedule.kernel.machine import Machine
-from tinygrad.schedule.kernel.statements import Assign, For, Statement, emit
-from tinygrad.uop.index import accumulate, gather, positions
-from tinygrad.uop.one_hot import earlier_ties, one_hot
-from tinygrad.uop.ops import Ops, UOp
+from tinygrad.schedule.kernel.statements import Alone, Assign, For, Statement, emit
+from tinygrad.schedule.kernel.tasks import Workers, spread_tiles
+from tinygrad.schedule.kernel.team import Team
+from tinygrad.uop.index import accumulate, positions
+from tinygrad.uop.ops import AxisType, Ops, UOp
 
-def radix_argsort(machine:Machine, keys:UOp, axis:int, bits:int) -> UOp:
+def radix_argsort(machine:Machine, keys:UOp, axis:int, bits:int) -> UOp: return _sorted(machine, keys, axis, bits, None)[0]
+
+def radix_sort(machine:Machine, keys:UOp, axis:int, bits:int, values:UOp) -> list[UOp]:
+  """The values and the keys. Those need a digit of spare bits to come round whole."""
+  return _sorted(machine, keys, axis, bits, values)
+
+def _sorted(machine:Machine, keys:UOp, axis:int, bits:int, values:UOp|None) -> list[UOp]:
   rows = keys.transpose(axis, -1)
   lanes, length = prod(rows.max_shape[:-1]), rows.max_shape[-1]
   radix = plan.radix(lanes, length, bits, machine)
-  chunked = (lanes, radix.chunks, ceildiv(length, radix.chunks))
+  chunked = (lanes, radix.chunks, round_up(ceildiv(length, radix.chunks), radix.workers if machine.has_grid else 1))
   padded = (*rows.max_shape[:-1], prod(chunked[1:]))
   # the padding has the largest key and comes last, so it stays there
-  keys = stored_on(machine, ((rows ^ (largest:=2**bits - 1)).pad_to(padded) ^ largest).reshape(chunked))
-  order = positions(padded, len(padded) - 1).expand(padded).reshape(chunked)
+  keys = ((rows ^ (largest:=2**bits - 1)).pad_to(padded) ^ largest).reshape(chunked)
+  if not machine.has_grid or axis != rows.ndim - 1: keys = stored_on(machine, keys)
+  payload = positions(padded, len(padded) - 1).expand(padded) if values is None else values.transpose(axis, -1).pad_to(padded)
+  payload = payload.reshape(chunked)
 
-  sort_by_digit = _ranked_pass if machine.is_gpu else _counted_pass
-  for _ in range(radix.passes - 1): keys, order = sort_by_digit(machine, radix, keys, keys >> radix.digit_bits, order)
-  order, = sort_by_digit(machine, radix, keys, order)
-  return order.reshape(padded).shrink_to(rows.shape).transpose(axis, -1)
+  sort_by_digit = _ranked_pass if machine.has_grid else _counted_pass
+  for _ in range(radix.passes - 1): payload, keys = sort_by_digit(machine, radix, keys, payload, _rotated(keys, radix))
+  results = sort_by_digit(machine, radix, keys, payload, *([] if values is None else [_rotated(keys, radix)]))
+  return [x.reshape(padded).shrink_to(rows.shape).transpose(axis, -1) for x in results]
+
+def _rotated(keys:UOp, radix:plan.Radix) -> UOp:
+  return (keys >> radix.digit_bits) | ((keys & (2**radix.digit_bits - 1)) << (radix.digit_bits * (radix.passes - 1)))
 
 # ***** one pass, which moves `payloads` by the lowest digit of `keys`. all have the shape (lanes, chunks, keys of a chunk) *****
 # a chunk's keys with one digit start after all lower digits, and after the same digit in earlier chunks
@@ -60,10 +74,79 @@ def _start_counters(k:Builder, counters:UOp, counts:UOp, lane:UOp, own_chunk:UOp
   note = Assign(counters.index(digit), (chunk > own_chunk).where(counters.index(digit), total))
   return [Assign(total, total.const_like(0)), For(loops, [note, Assign(total, total + k.read((lane, chunk, digit), counts)[0])])]
 
+# ***** on a GPU, a workgroup takes a chunk. each item counts a run of its keys, in counters of its own *****
+
 def _ranked_pass(machine:Machine, radix:plan.Radix, keys:UOp, *payloads:UOp) -> list[UOp]:
-  """A work item takes one key, and counts those before it in its short chunk that have the same digit."""
-  digits = _digits(keys, radix)
-  by_digit = (counts:=stored_on(machine, one_hot(_histogram(digits, radix)))).transpose(1, 2)
-  starts = stored_on(machine, by_digit.flatten(1).cumsum(1).reshape(by_digit.shape).transpose(1, 2) - counts)
-  slots = stored_on(machine, one_hot(gather(starts, digits, 2)) + earlier_ties(digits, 2).sum(3)).flatten(1)
-  return [place(machine, new_buffer(x, slots.shape, machine.device), slots, x.flatten(1), 1).reshape(keys.shape) for x in payloads]
+  lanes, chunks, length = keys.max_shape
+  counts = new_buffer(digits:=_digits(keys, radix), (lanes, 2**radix.digit_bits, chunks), machine.device)
+  outs = [new_buffer(x, (lanes, chunks * length), machine.device) for x in payloads]
+
+  def count(k:Builder, digits:UOp) -> UOp:
+    chunk = _Chunk(k, radix, digits)
+    return chunk.emit([*chunk.counted(), chunk.totalled(counts)])
+
+  def move(k:Builder, starts:UOp, digits:UOp, *payloads:UOp) -> UOp:
+    chunk = _Chunk(k, radix, digits)
+    def store(out:UOp, payload:UOp, i:UOp) -> Assign:
+      return Assign(cell(k, out, (chunk.lane, i), 1, chunk.slot(i)), k.read((chunk.lane, chunk.number, i), payload)[0])
+    return chunk.emit([*chunk.counted(), *chunk.placed(starts), *[chunk.for_each(length, partial(store, *pair)) for pair in zip(outs, payloads)]])
+
+  counted = written_by(counts, call_kernel(machine, "radix_counts", count, digits)).flatten(1)
+  starts = (counted.cumsum(1) - counted).reshape(counts.shape)
+  call = call_kernel(machine, "radix", move, starts, digits, *payloads)
+  return [written_by(out, call).reshape(keys.shape) for out in outs]
+
+class _Chunk:
+  """The rows of its local arrays have a spare cell, which keeps neighbouring items in different banks."""
+  def __init__(self, k:Builder, radix:plan.Radix, digits:UOp):
+    self.k, self.digits, self.bins, self.length = k, digits, 2**radix.digit_bits, digits.max_shape[2]
+    self.tiling = spread_tiles(k, digits.shape[:2], (1, 1), Workers(team=radix.workers))
+    (self.lane, self.number), self.team = self.tiling.corner, Team(k, self.tiling.launch.member)
+    self.run = self.length // self.team.size
+    self.counters, self.slots = (k.scratch((rows * (n + 1),), dtypes.int32, AddrSpace.LOCAL)
+                                 for rows,n in ((self.bins, self.team.size), (self.team.size, self.run)))
+
+  def emit(self, program:list[Statement]) -> UOp: return emit(self.k, program, self.tiling.launch.loops, in_team=True)
+
+  def for_each(self, count:int, statement:Callable[[UOp], Assign]) -> Assign:
+    i, = self.k.loops(count)
+    return self.team.shared_out(statement(i)._replace(axes=(i,)).only_if(self.tiling.owned))
+
+  def counter(self, digit:UOp, item:UOp) -> UOp: return self.counters.index(digit * (self.team.size + 1) + item)
+  def slot(self, i:UOp) -> UOp: return self.slots.index(i + i // self.run)
+
+  def counted(self) -> list[Statement]:
+    """Leaves each key's digit in its slot."""
+    cleared = self.for_each(self.counters.max_numel(), lambda i: Assign(self.counters.index(i), UOp.const(0, dtypes.int32)))
+    loaded = self.for_each(self.length, lambda i: Assign(self.slot(i), self.k.read((self.lane, self.number, i), self.digits)[0]))
+    return [cleared, loaded, self._along_the_run(lambda slot, counter: [Assign(counter, counter + 1)])]
+
+  def totalled(self, counts:UOp) -> Statement:
+    (turn, digit, is_mine), total, item = self._digits(), self._register(), self._items()
+    adds = For((item,), [Assign(total, total + self.counter(digit, item))])
+    store = Assign(self.k.read((self.lane, digit, self.number), counts)[0], total).only_if(is_mine & self.tiling.owned)
+    return Alone([For((turn,), [Assign(total, total.const_like(0)), adds, store])])
+
+  def placed(self, starts:UOp) -> list[Statement]:
+    """Leaves each key's place in its slot."""
+    (turn, digit, is_mine), start, count, item = self._digits(), self._register(), self._register(), self._items()
+    counter = guarded(self.counter(digit, item), is_mine)
+    to_starts = For((item,), [Assign(count, counter), Assign(counter, start), Assign(start, start + count)])
+    by_digit = For((turn,), [Assign(start, self.k.read((self.lane, digit, self.number), starts)[0]), to_starts])
+    ranked = self._along_the_run(lambda slot, counter: [Assign(count, counter), Assign(counter, count + 1), Assign(slot, count)])
+    return [Alone([by_digit]), ranked]
+
+  def _register(self) -> UOp: return self.k.scratch((1,), dtypes.int32).index(0)
+  def _items(self) -> UOp: return self.k.loops(self.team.size, kind=AxisType.SCALAR)[0]
+
+  def _digits(self) -> tuple[UOp, UOp, UOp]:
+    """A loop, this item's digit in it, and whether it has one."""
+    turn, digit = self.team.turns(self.bins)
+    return turn, digit.minimum(self.bins - 1), digit < self.bins
+
+  def _along_the_run(self, statements:Callable[[UOp, UOp], list[Statement]]) -> Statement:
+    """`statements` gets a key's slot, and this item's counter of its digit."""
+    step, = self.k.loops(self.run, kind=AxisType.SCALAR)
+    slot, digit = self.slots.index(self.team.member * (self.run + 1) + step), self._register()
+    counter = self.counter((digit & (self.bins - 1)).cast(dtypes.weakint), self.team.member)
+    return Alone([For((step,), [Assign(digit, slot), *statements(slot, counter)])])

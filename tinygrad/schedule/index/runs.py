@@ -1,13 +1,13 @@
 # A scatter on a GPU, with no atomics. Sorted by index, the elements of a bin form a run. A scan joins each run, and its last element is placed.
 from tinygrad.dtype import dtypes
 from tinygrad.schedule.index import plan
-from tinygrad.schedule.index.radix import radix_argsort
+from tinygrad.schedule.index.radix import radix_argsort, radix_sort
 from tinygrad.schedule.index.tasks import place, stored_on, varying_axes
 from tinygrad.schedule.kernel.machine import Machine
 from tinygrad.uop.axis import delay, is_head
 from tinygrad.uop.index import argsort, gather, in_range
 from tinygrad.uop.one_hot import one_hot
-from tinygrad.uop.ops import Ops, UOp
+from tinygrad.uop.ops import Ops, UOp, identity_element
 
 def scatter_by_runs(machine:Machine, node:UOp) -> UOp:
   if plan.fuses_on_a_gpu(node): return one_hot(node)
@@ -15,16 +15,26 @@ def scatter_by_runs(machine:Machine, node:UOp) -> UOp:
   bins, varying = table.max_shape[axis], varying_axes(machine, index)
   # lanes that share their index are sorted once
   index = index.shrink_to(tuple(n if d == axis or d in varying else 1 for d,n in enumerate(index.shape)))
-  index = stored_on(machine, in_range(index, bins).where(index, bins))
-  order = _order(machine, index.cast(dtypes.uint64 if bins > dtypes.uint32.max else dtypes.uint32), axis, bins.bit_length())
-
-  index, src = stored_on(machine, one_hot(gather(index, order, axis))), one_hot(gather(src, order.expand(src.shape), axis))
+  if node.arg.op is Ops.STORE or index.shape != src.shape: index, most = in_range(index, bins).where(index, bins), bins
+  else:
+    # a bin for what is out of range could take one more pass
+    src, most = in_range(index, bins).where(src, identity_element(node.arg.op, src.dtype)), bins - 1
+    index = in_range(index, bins).where(index, 0)
+  index, src = _by_index(machine, index, src, axis, max(1, most.bit_length()))
   if node.arg.op is not Ops.STORE: src = _joined(src, _edges(index, axis, reverse=False), axis, node.arg.op)
   lasts = _edges(index, axis, reverse=True).where(index, -1)
   return place(machine, stored_on(machine, table), lasts.expand(src.shape), src, axis)
 
-def _order(machine:Machine, keys:UOp, axis:int, bits:int) -> UOp:
-  return one_hot(node) if plan.fuses(node:=argsort(keys, axis, bits)) else radix_argsort(machine, keys, axis, bits)
+def _by_index(machine:Machine, index:UOp, src:UOp, axis:int, bits:int) -> tuple[UOp, UOp]:
+  """Both, sorted. A source with an index for each element moves along with that, which saves two gathers."""
+  def keys(index:UOp) -> UOp: return index.cast(dtypes.uint64 if bits > 32 else dtypes.uint32)
+  is_short = plan.fuses(argsort(keys(index), axis, bits))
+  if not is_short and index.shape == src.shape and bits <= 32 - plan.MOST_DIGIT_BITS:
+    src, sorted_keys = radix_sort(machine, keys(index), axis, bits, src)
+    return sorted_keys.cast(dtypes.int32), src
+  index = stored_on(machine, index)
+  order = one_hot(argsort(keys(index), axis, bits)) if is_short else radix_argsort(machine, keys(index), axis, bits)
+  return stored_on(machine, one_hot(gather(index, order, axis))), one_hot(gather(src, order.expand(src.shape), axis))
 
 def _edges(index:UOp, axis:int, reverse:bool) -> UOp:
   """The first element of each run, or in reverse the last."""
