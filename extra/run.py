@@ -38,12 +38,18 @@ def _provide_clang() -> pathlib.Path:
   wrapper.chmod(0o755)
   return wrapper
 
+def _in_this_python(*command:str) -> None:
+  """A GPU's builds of torch and JAX are there already, and its machine may have no network."""
+  _run(sys.executable, "extra/vendor.py")
+  _run(sys.executable, *command)
+
 def _main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("task", choices=list(_TASKS))
   parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the task")
   args = parser.parse_args()
   if tuple(sys.version_info) < (3, 11): sys.exit(f"error: tinygrad needs Python 3.11 or newer, and this is {sys.version.split()[0]}")
+  if args.task == "bench" and "gpu" in args.arguments: return _in_this_python(*_TASKS["bench"][1], *args.arguments)
   if not shutil.which("pip", path=_SCRIPTS): _run(sys.executable, "-m", "venv", str(_VENV))
   extra, command = _TASKS[args.task]
   _install(extra)

@@ -1,7 +1,7 @@
 """Times the scan beside stock tinygrad, a sequential loop, torch, JAX and the memory limit. Prints Markdown tables."""
 import argparse, contextlib, importlib.metadata, io, math, os, pathlib, platform, re, shutil, subprocess, sys, time
 from typing import Any, Iterable
-from extra.benchmark import _model
+from extra.benchmark import _gpu, _model
 from extra.benchmark._cases import CUMULATIVE, LENGTH, MATMULS, NARROW, Case
 from extra.benchmark._race import PEERS, Result, race
 from extra.vendor import _ROOT, _VendorError, _check_import
@@ -229,10 +229,19 @@ def _beyond_memory(args:argparse.Namespace) -> None:
   _table("Gated linear attention with gradients, checked at both ends", ["Shape", "States, GB", "Machine, GB", "Peak, GB", "Seconds"],
          [[run.shape, *[_round(size / 1e9) for size in (run.state_bytes, run.machine_bytes, run.peak_bytes)], _round(run.seconds)]])
 
+def _gpu_counts(args:argparse.Namespace) -> None:
+  def rows(**env:str) -> list[list[str]]:
+    printed = subprocess.check_output([sys.executable, "-m", "extra.benchmark._counts"], cwd=_ROOT, env=os.environ | env, text=True)
+    return [line.split("|") for line in printed.splitlines()]
+  if not shutil.which("ptxas"): return print("\nSkipped the counts for a GPU: no ptxas on PATH")
+  cuda, metal = rows(DEV="NULL:CUDA:sm_90"), rows(DEV="NULL:METAL:Apple9", MAX_KERNEL_BUFFERS="31", PARALLEL="0")
+  _table("Counts from the programs for a GPU", ["Work", "Count", "sm_90", "Metal", "Registers", "Spilled bytes", "Stack bytes"],
+         ([*row[:3], other[2], *row[3:]] for row, other in zip(cuda, metal, strict=True)))
+
 _STUDIES = {study.__name__[1:]: study for study in (
   _core, _awkward, _models, _matmuls, _rnns, _matrix_states, _forms, _sums, _readouts, _recurrences, _programs, _tree, _recipes, _compaction,
   _indexing, _selection, _clangs, _eager, _scaling, _memory, _chains, _compiling, _alignment, _first_patch, _plans, _lanes, _sweep, _huge,
-  _beyond_memory)}
+  _beyond_memory, _gpu_counts)}
 
 def _describe_machine() -> str:
   cpuinfo = pathlib.Path("/proc/cpuinfo")
@@ -253,18 +262,22 @@ def _machine(args:argparse.Namespace) -> None: print(f"\n{_describe_machine()}, 
 
 def _main() -> None:
   parser = argparse.ArgumentParser(prog="python -m extra.benchmark", description=__doc__)
-  parser.add_argument("studies", nargs="*", default=["core", "awkward"], help=f"any of {', '.join(_STUDIES)}, or all (default: core awkward)")
+  parser.add_argument("studies", nargs="*", default=["core", "awkward"],
+                      help=f"any of {', '.join(_STUDIES)}, or all (default: core awkward). Or gpu by itself, which times a card")
   parser.add_argument("--only", default="", help="in the tables with peers, only the rows whose name has this in it")
   parser.add_argument("--rounds", type=int, default=10, help="turns that each contender gets (default: 10)")
   parser.add_argument("--clangs", nargs="+", default=["clang-14", "clang-15"], help="that the study of clangs sets beside CC (default: 14 and 15)")
   parser.add_argument("--plot", default="sweep.png", help="where the sweep draws its plot")
+  parser.add_argument("--small", action="store_true", help="rehearse gpu at small sizes, with peers on any device")
   parser.add_argument("--docs", action="store_true", help="run the studies that the docs show, and rewrite their tables")
   args = parser.parse_args()
-  if unknown := set(args.studies) - {*_STUDIES, "all"}: parser.error(f"unknown study {unknown.pop()!r}, choose from {', '.join(_STUDIES)}")
+  if "gpu" in args.studies and len(args.studies) > 1: parser.error("gpu runs by itself")
+  if unknown := set(args.studies) - {*_STUDIES, "all", "gpu"}: parser.error(f"unknown study {unknown.pop()!r}, choose from {', '.join(_STUDIES)}")
   if args.rounds < 1: parser.error(f"--rounds must be at least 1, got {args.rounds}")
-  os.environ.setdefault("DEV", "CPU")
   try: _check_import()
   except _VendorError as e: sys.exit(f"error: {e}")
+  if args.studies == ["gpu"]: return _gpu.run(args.only, args.small)
+  os.environ.setdefault("DEV", "CPU")
   if args.docs: return _rewrite_docs(args)
   print(_describe_machine())
   for name in _STUDIES if "all" in args.studies else args.studies: _STUDIES[name](args)

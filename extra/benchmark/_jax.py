@@ -7,6 +7,8 @@ from extra.benchmark import _jax_loops, _jax_model, _model
 from extra.benchmark._cases import GAMMA, LAMBDA, MATMULS, TOP_K, TOP_P, Case, affine
 
 def warm_up() -> None: jax.jit(lambda x: x + 1)(jnp.ones(3)).block_until_ready()
+def on_gpu() -> bool: return jax.default_backend() != "cpu"
+def free() -> None: jax.clear_caches()
 def to_numpy(t:Any) -> np.ndarray: return np.asarray(t)
 
 def _sequential(fn:Callable[..., Any], xs:Any, reverse:bool=False, axis:int=0, *, identity:Any, keep:Callable[[Any], Any]=lambda y: y) -> Any:
@@ -139,4 +141,4 @@ def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[
     y, pull = jax.vjp(program, *xs[:-1])
     return y, [g for g, x in zip(pull(xs[-1]), xs) if x.dtype.kind == "f"]
   xs, call = jax.block_until_ready([jnp.asarray(a) for a in arrays]), jax.jit(with_gradient if case.grad else program)
-  return lambda: jax.tree.leaves(jax.block_until_ready(call(*xs))), 1
+  return lambda wait=True: jax.tree.leaves(jax.block_until_ready(call(*xs)) if wait else call(*xs)), 1

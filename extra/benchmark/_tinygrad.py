@@ -1,5 +1,5 @@
 """Contenders that run on tinygrad, ours or stock."""
-import functools, gc, math
+import ctypes, functools, gc, math
 from typing import Any, Callable
 from unittest import mock
 import numpy as np
@@ -14,6 +14,14 @@ from extra.benchmark._cases import Case, affine
 LOOP_STEPS = 1024
 
 def warm_up() -> None: Tensor.realize(Tensor.ones(3) + 1, Tensor.ones(5) * 2)  # starts the device and the pool of compile workers
+def free() -> None: getattr(Device.default.allocator, "free_cache", lambda: None)()
+
+def device_name() -> str:
+  if Device.DEFAULT != "CUDA": return getattr(Device.default, "device_name", None) or f"{Device.DEFAULT} {Device.default.renderer.target.arch}"
+  from tinygrad.runtime.autogen import cuda
+  cuda.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), getattr(Device.default, "cu_device"))
+  return name.value.decode()
+
 def to_numpy(t:Tensor) -> np.ndarray:
   if all(isinstance(size, int) for size in t.shape): return t.numpy()
   return t.pad_to(t.max_shape).numpy()[tuple(slice(size if isinstance(size, int) else LENGTH) for size in t.shape)]
@@ -182,9 +190,9 @@ def build(case:Case, contender:str, arrays:list[np.ndarray], plan:dict[str, int]
   if plan is not None: compute = _with_plan(compute, plan)
   # a result whose size depends on the data cannot be jitted
   call = compute if contender.endswith("eager") or case.kind in ("masked_select", "nonzero") else TinyJit(compute)
-  def run() -> list[Tensor]:
+  def run(wait:bool=True) -> list[Tensor]:
     ys = call(*xs, length=Variable("length", 1, LONGEST).bind(LENGTH)) if contender == "Variable" else call(*xs)
-    Device.default.synchronize()
+    if wait: Device.default.synchronize()
     return ys
   return run, 1
 

@@ -7,8 +7,11 @@ from extra.benchmark import _chunked, _model, _torch_loops, _torch_model
 from extra.benchmark._cases import CUMULATIVE, GAMMA, LAMBDA, MATMULS, TOP_K, TOP_P, Case
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+torch.backends.cudnn.allow_tf32 = False  # the others keep float32
 
 def warm_up() -> None: torch.ones(2**20, device=DEVICE).sum()
+def on_gpu() -> bool: return DEVICE == "cuda"
+def free() -> None: torch.cuda.empty_cache()
 def to_numpy(t:Any) -> np.ndarray: return t.detach().cpu().numpy()
 
 def _loop(step:Callable[..., Any], state:Any, xs:Iterable[Any], axis:int=0, reverse:bool=False) -> Any:
@@ -168,10 +171,10 @@ def build(case:Case, contender:str, arrays:list[np.ndarray]) -> tuple[Callable[[
             "i": torch.int32 if contender == "torch in place" else torch.int64, "b": torch.bool}
   xs = [torch.tensor(a, device=DEVICE, dtype=dtypes[a.dtype.kind], requires_grad=case.grad and a.dtype.kind == "f") for a in arrays]
   compute = program(*xs) if case.kind in _model.KINDS else functools.partial(program, *xs[:len(xs) - case.grad])
-  def run() -> list[Any]:
+  def run(wait:bool=True) -> list[Any]:
     ys = compute()
     ys = [ys] if isinstance(ys, torch.Tensor) else list(ys)
     if case.grad: ys += torch.autograd.grad(ys[0], [x for x in xs[:-1] if x.requires_grad], xs[-1])
-    if DEVICE == "cuda": torch.cuda.synchronize()
+    if wait and on_gpu(): torch.cuda.synchronize()
     return ys
   return run, 1

@@ -1,6 +1,6 @@
 """Each library runs in a process of its own, so that their threads do not fight and stock tinygrad can stand beside ours."""
-import importlib, os, pathlib, pickle, subprocess, sys, time
-from typing import Any, Callable, NamedTuple
+import contextlib, gc, importlib, os, pathlib, pickle, subprocess, sys, threading, time
+from typing import Any, Callable, Iterator, NamedTuple
 import numpy as np
 from extra.benchmark._cases import Case, inputs
 from extra.vendor import _ROOT
@@ -9,17 +9,29 @@ class Worker:
   """The parent's handle on a process that serves `_Server`'s methods, with the tinygrad that is in `tree`."""
   def __init__(self, library:str, tree:pathlib.Path, **env:str):
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [tree, _ROOT])), "CCACHE": "0", **env}
-    self.process = subprocess.Popen([sys.executable, "-P", "-m", __name__, library, str(tree)], env=env, stdin=-1, stdout=-1)
+    self.spawn = lambda: subprocess.Popen([sys.executable, "-P", "-m", __name__, library, str(tree)], env=env, stdin=-1, stdout=-1)
+    self.process = self.spawn()
+
+  def restart(self) -> None:
+    self.process.kill()
+    self.process = self.spawn()
+
+  @contextlib.contextmanager
+  def limited_to(self, seconds:float) -> Iterator[None]:
+    (timer := threading.Timer(seconds, self.process.kill)).start()
+    try: yield
+    finally: timer.cancel()
 
   def __call__(self, method:str, *args:Any, **kwargs:Any) -> Any:
     assert self.process.stdin is not None and self.process.stdout is not None
     pickle.dump((method, args, kwargs), self.process.stdin)
     self.process.stdin.flush()
     try: return pickle.load(self.process.stdout)
-    except EOFError: raise RuntimeError(f"a benchmark process failed in {method}{args}, see its traceback above") from None
+    except (EOFError, pickle.UnpicklingError):
+      raise RuntimeError(f"a benchmark process failed in {method}{args}, see its traceback above") from None
 
 class _Entry(NamedTuple):
-  run: Callable[[], Any]
+  run: Callable[..., Any]
   scale: float
 
 class _Server:
@@ -49,6 +61,31 @@ class _Server:
       run()
       times.append(time.perf_counter() - begin)
     return min(times) * scale
+
+  def time_queued(self, contender:str, seconds:float) -> tuple[float, float]:
+    """
+    The mean of calls that wait for the device only at the end, so that it works while the host prepares the next. And the host's part of that.
+    The best of three.
+    """
+    run, calls, times = self.entries[contender].run, min(50, int(seconds / self.time(contender, 0))) + 1, list[tuple[float, float]]()
+    for _ in range(3 if calls > 1 else 1):
+      begin = time.perf_counter()
+      for _ in range(calls): run(wait=False)
+      queued = time.perf_counter()
+      run()
+      times.append(((time.perf_counter() - begin) / (calls + 1), (queued - begin) / calls))
+    return min(times)
+
+  def results(self, contender:str) -> list[np.ndarray]: return [self.library.to_numpy(y) for y in self.entries[contender].run()]
+
+  def free(self) -> None:
+    """Gives the device's memory back, for the other processes."""
+    self.clear()
+    gc.collect()
+    self.library.free()
+
+  def on_gpu(self) -> bool: return self.library.on_gpu()
+  def device_name(self) -> str: return self.library.device_name()
 
   def clear(self) -> None: self.entries.clear()
 
