@@ -1,4 +1,4 @@
-# A stable sort, a digit at a time from the lowest. Each pass rotates the keys by a digit, so the passes share their kernels.
+# A stable sort, a digit at a time from the lowest. Each pass moves the keys down by a digit, so the passes share their kernels.
 from functools import partial
 from typing import Callable
 from tinygrad.dtype import AddrSpace, dtypes
@@ -33,7 +33,8 @@ def _sorted(machine:Machine, keys:UOp, axis:int, bits:int, values:UOp|None) -> l
   payload = payload.reshape(chunked)
 
   sort_by_digit = _ranked_pass if machine.has_grid else _counted_pass
-  for _ in range(radix.passes - 1): payload, keys = sort_by_digit(machine, radix, keys, payload, _rotated(keys, radix))
+  for _ in range(radix.passes - 1):
+    payload, keys = sort_by_digit(machine, radix, keys, payload, keys >> radix.digit_bits if values is None else _rotated(keys, radix))
   results = sort_by_digit(machine, radix, keys, payload, *([] if values is None else [_rotated(keys, radix)]))
   return [x.reshape(padded).shrink_to(rows.shape).transpose(axis, -1) for x in results]
 
