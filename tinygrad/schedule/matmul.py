@@ -8,10 +8,10 @@ from tinygrad.renderer import Estimates
 from tinygrad.schedule.fuse.graph import Graph, find
 from tinygrad.schedule.kernel.builder import Builder, Index, Reader, new_buffer, simplify, written_by
 from tinygrad.schedule.kernel.machine import Machine
-from tinygrad.schedule.kernel.matmul import CPU_MATMUL, Matmul, length_of
+from tinygrad.schedule.kernel.matmul import CPU_MATMUL, Matmul
 from tinygrad.schedule.kernel.statements import Assign, emit
 from tinygrad.schedule.kernel.tasks import Workers, spilled, spread_tiles
-from tinygrad.schedule.kernel.vector import loads, stride
+from tinygrad.schedule.kernel.vector import length_of, loads, stride, trips
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 from tinygrad.uop.product import product_of
 
@@ -126,7 +126,7 @@ class _MatmulCall:
   def work(self) -> int:
     assert self.matmul is not None
     rows, columns, depth = self.matmul.sizes
-    return _cells(self.matmul.store.axes) * depth * (rows * columns + READ_COST * (rows + columns))
+    return trips(*self.matmul.store.axes) * depth * (rows * columns + READ_COST * (rows + columns))
 
   def is_large(self) -> bool:
     if (m:=self.matmul) is None or self.work < LARGE: return False
@@ -136,7 +136,7 @@ class _MatmulCall:
     """Whether its left operand does. Stock's kernel runs its vectors along any axis, and computes on its way what this one would have to store."""
     if len(found:=loads(m.left)) != 1: return False
     tensor = next(x for x,param in self.k.args.items() if param is found[0].src[0])
-    if _cells(tuple(m.left.ranges)) > MOST_PADDED * tensor.max_numel(): return False
+    if trips(*m.left.ranges) > MOST_PADDED * tensor.max_numel(): return False
     if 1 not in (stride(found[0], m.row), stride(found[0], m.depth)) and m.sizes.columns < USES_OF_A_GATHER and m.sizes.rows > 1: return False
     if tensor.op not in GroupOp.Elementwise: return True
     return m.sizes.columns >= USES_OF_A_COPY and tensor.max_numel() <= GROWTH * _stored_elements(tensor)
@@ -158,7 +158,5 @@ class _MatmulCall:
     done = spilled(k, emit(k, tasks.body, tiling.launch.loops), k.machine.stack_bytes, tiling.launch.loops[0])
     call = k.call("matmul", done.substitute(dict(zip(tasks.counters, tiling.corner)), walk=True))
     # counted from its loops, those that are cut short would count in full
-    estimates = Estimates(ops=2 * _cells(m.store.axes) * prod(m.sizes), lds=stored_bytes, mem=stored_bytes)
+    estimates = Estimates(ops=2 * trips(*m.store.axes) * prod(m.sizes), lds=stored_bytes, mem=stored_bytes)
     return call.replace(src=(call.src[0].replace(arg=replace(call.src[0].arg, estimates=estimates)), *call.src[1:]))
-
-def _cells(loops:Index) -> int: return prod(int(r.vmax) + 1 for r in loops)

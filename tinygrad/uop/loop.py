@@ -73,6 +73,11 @@ class Loop:
   def values(self) -> list[UOp]: return [*[out.value for out in self.outputs], *[c.result for c in self.carry]]
 
   @property
+  def streams(self) -> list[UOp]:
+    """What each step takes in and gives out."""
+    return [*[x.param for x in self.inputs], *[out.value for out in self.outputs if out.keep is Keep.EVERY]]
+
+  @property
   def most_steps(self) -> int: return to_max_shape((self.length,))[0]
 
   @property

@@ -10,7 +10,7 @@ from tinygrad.helpers import ContextVar, all_int, ceildiv, prod
 from tinygrad.schedule.kernel.builder import Builder, Index, simplify
 from tinygrad.schedule.kernel.machine import VECTOR_FLOATS, Machine
 from tinygrad.schedule.kernel.statements import Assign, For, If, Statement
-from tinygrad.schedule.kernel.vector import IN_FLIGHT, MOST_ROWS, Vectorizer, in_simd, is_strided, loads, nodes, stride
+from tinygrad.schedule.kernel.vector import IN_FLIGHT, MOST_ROWS, Vectorizer, in_simd, is_strided, length_of, loads, nodes, stride
 from tinygrad.uop.ops import AxisType, Ops, UOp, sint, ssimplify, to_max_shape
 from tinygrad.uop.product import product_of
 
@@ -26,7 +26,6 @@ TASK_ROWS = 1024      # that share one packing of a slab
 EVEN_TASKS = 8        # for each thread, beyond which one more makes no difference
 IN_VECTORS, ONE_BY_ONE = 1 / 4, 1  # cycles to pack an element. storing a result takes a few times as long
 
-def length_of(loop:UOp) -> sint: return ssimplify(loop.src[0])
 def _most(size:sint) -> int: return to_max_shape((size,))[0]
 
 def panel_width(machine:Machine, dtype:DType) -> int: return 2 * machine.register_bytes // dtype.itemsize

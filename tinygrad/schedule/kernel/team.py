@@ -4,15 +4,15 @@ from tinygrad.dtype import AddrSpace, DType
 from tinygrad.helpers import all_int, ceildiv, prod
 from tinygrad.schedule.kernel.builder import Builder, Index
 from tinygrad.schedule.kernel.statements import Assign, Statement
-from tinygrad.schedule.kernel.vector import loads, nodes, stride
-from tinygrad.uop.ops import AxisType, Ops, UOp, identity_element, sint, ssimplify
+from tinygrad.schedule.kernel.vector import flat, length_of, loads, nodes, stride, trips
+from tinygrad.uop.ops import AxisType, Ops, UOp, identity_element, sint
 
 LEAST_PART = 8   # terms of a reduce, which take about as long as a barrier
 LEAST_SPLIT = 3 * LEAST_PART
 SHARED_ROWS = 4  # whose sums an item takes together, so that it loads each weight once for all
 BANK_STRIDE = 8  # at a multiple of this, a warp's reads of local memory crowd into a few banks
 
-def _lengths(loops:Index) -> list[sint]: return [ssimplify(r.src[0]) for r in loops]
+def _lengths(loops:Index) -> list[sint]: return list(map(length_of, loops))
 
 def digits(number:UOp, loops:Index) -> dict[UOp, UOp]:
   sizes = _lengths(loops)
@@ -33,7 +33,7 @@ class Team:
     if len(reduces) != 1 or not all_int(_lengths((*s.axes, *reduces[0].src[1:]))): return [self.shared_out(s)]
     s = s.substitute({reduces[0]: (reduce:=self._along_one_loop(reduces[0], s.axes))})
     cells = tuple(r for r in s.axes if r in reduce.ranges)
-    parts = min(self.size // int(prod(_lengths(cells))), (depth:=int(reduce.src[1].vmax) + 1) // LEAST_PART)
+    parts = min(self.size // trips(*cells), (depth:=trips(reduce.src[1])) // LEAST_PART)
     if parts > 1 and depth >= LEAST_SPLIT and self.splits_reduces: return self._in_parts(s, reduce, cells, parts)
     return [self._in_rows(s, reduce) or self.shared_out(s)]
 
@@ -51,12 +51,12 @@ class Team:
     return reduce.replace(src=(term.substitute(digits(place, over), walk=True), step))
 
   def _in_parts(self, s:Assign, reduce:UOp, cells:Index, parts:int) -> list[Statement]:
-    (term, step), op, depth = reduce.src, reduce.arg[0], int(reduce.src[1].vmax) + 1
+    (term, step), op, depth = reduce.src, reduce.arg[0], trips(reduce.src[1])
     (part,), (within, joined) = self.k.loops(parts), self.k.loops(ceildiv(depth, parts), parts, kind=AxisType.REDUCE)
     place = within * parts + part
     own = (place < depth).where(term.substitute({step: place.minimum(depth - 1)}, walk=True), identity_element(op, reduce.dtype))
-    array, sizes = self._array(reduce.dtype), _lengths(cells)
-    def partial(number:UOp) -> UOp: return array.index((number * prod(sizes)).usum([r * prod(sizes[i+1:]) for i,r in enumerate(cells)]))
+    array = self._array(reduce.dtype)
+    def partial(number:UOp) -> UOp: return array.index(flat((number, *cells)))
     first = self.shared_out(Assign(partial(part), own.reduce(within, arg=op), (part, *cells)))
     return [first, *self.fit(s.substitute({reduce: partial(joined).reduce(joined, arg=op)}))]
 
@@ -69,9 +69,9 @@ class Team:
   def _in_rows(self, s:Assign, reduce:UOp) -> Assign|None:
     """None unless that saves loads of a weight, and still leaves every item a cell."""
     weights = [x for x in loads(reduce) if x.addrspace is AddrSpace.GLOBAL]
-    axis = next((r for r in s.axes if (r.vmax + 1) % SHARED_ROWS == 0 and any(r not in x.ranges for x in weights)), None)
+    axis = next((r for r in s.axes if trips(r) % SHARED_ROWS == 0 and any(r not in x.ranges for x in weights)), None)
     is_plain = reduce.arg[0] is Ops.ADD and s.target.addrspace is AddrSpace.LOCAL and all(u.op is not Ops.DETACH for u in nodes(s.value))
     if axis is None or not is_plain or prod(_lengths(s.axes)) < SHARED_ROWS * self.size: return None
-    (block,), (row,) = self.k.loops((int(axis.vmax) + 1) // SHARED_ROWS), self.k.loops(SHARED_ROWS, kind=AxisType.UPCAST)
+    (block,), (row,) = self.k.loops(trips(axis) // SHARED_ROWS), self.k.loops(SHARED_ROWS, kind=AxisType.UPCAST)
     s = self.shared_out(s.substitute({axis: block * SHARED_ROWS + row})._replace(axes=tuple(block if r is axis else r for r in s.axes)))
     return s._replace(axes=(*s.axes, row))

@@ -7,7 +7,7 @@ from tinygrad.renderer.simd import pieces
 from tinygrad.schedule.kernel.builder import Builder, Index, combined, simplify
 from tinygrad.schedule.kernel.machine import LINE_FLOATS, VECTOR_FLOATS, op_cost
 from tinygrad.schedule.kernel.statements import Assign, For, If, Statement
-from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, identity_element
+from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, identity_element, sint, ssimplify
 
 COPY_COST = 2      # of moving one element by itself, in ops
 FOLD_COST = 4      # of joining the slots of one vector
@@ -37,12 +37,14 @@ class _Block(NamedTuple):
   def of(rows:int, columns:int, over:Index) -> '_Block':
     columns = _divisor(columns, MOST_COLUMNS, vector_width(columns)) or columns
     rows = _divisor(rows, min(MOST_ROWS, BLOCK_CELLS // columns)) or 1
-    ways = _divisor(_size(over[-1]), max(1, IN_FLIGHT // ceildiv(rows * columns, VECTOR_FLOATS))) if _size(*over) >= LONG_REDUCE else 1
+    ways = _divisor(trips(over[-1]), max(1, IN_FLIGHT // ceildiv(rows * columns, VECTOR_FLOATS))) if trips(*over) >= LONG_REDUCE else 1
     return _Block(rows, columns, columns if columns % vector_width(columns) else vector_width(columns), ways or 1)
 
-def _size(*loops:UOp) -> int: return prod(int(r.vmax) + 1 for r in loops)
+def length_of(loop:UOp) -> sint: return ssimplify(loop.src[0])
 
-def _flat(loops:Sequence[UOp]) -> UOp: return UOp.const(0).usum([r * _size(*loops[i+1:]) for i,r in enumerate(loops)]).simplify()
+def trips(*loops:UOp) -> int: return prod(int(r.vmax) + 1 for r in loops)
+
+def flat(loops:Sequence[UOp]) -> UOp: return UOp.const(0).usum([r * trips(*loops[i+1:]) for i,r in enumerate(loops)]).simplify()
 
 def nodes(u:UOp, *stop:Ops) -> list[UOp]:
   """The nodes of a value, down to its loads and to `stop`."""
@@ -70,7 +72,7 @@ def _uniform_condition(s:Assign, loops:Index) -> UOp|None:
 def _seams(s:Assign, loop:UOp) -> list[int]:
   """Its ends, and the places at which a comparison with it changes."""
   compared = [u.src[1] for u in s.value.toposort() if u.op is Ops.CMPLT and u.src[0] is loop and u.src[1].op is Ops.CONST]
-  return sorted({0, _size(loop), *[int(u.vmax) for u in compared]})
+  return sorted({0, trips(loop), *[int(u.vmax) for u in compared]})
 
 class _Reduce(NamedTuple):
   node: UOp
@@ -91,11 +93,11 @@ class Vectorizer:
     reduce = _Reduce.of(s)
     loops = s.axes + (reduce.over if reduce else ())
     if not all_int([r.src[0].ssimplify() for r in loops]) or any(u.op is Ops.REDUCE for u in nodes(reduce.term if reduce else s.value)): return [s]
-    if _size(*loops) >= UNSWITCH_FROM and (condition:=_uniform_condition(s, loops)) is not None: return self._unswitched(s, condition, may_fold)
+    if trips(*loops) >= UNSWITCH_FROM and (condition:=_uniform_condition(s, loops)) is not None: return self._unswitched(s, condition, may_fold)
     if not reduce and s.axes and 1 < len(parts:=list(itertools.pairwise(_seams(s, s.axes[-1])))) <= MOST_PARTS:
       if all(end - start >= LINE_FLOATS for start,end in parts): return [x for part in parts for x in self.fit(self._part(s, *part))]
     along = [r for r in s.axes[-1:] if not is_strided(s.target, r)]
-    folded = [r for r in reduce.over if _size(r) > 1] if reduce and may_fold else []
+    folded = [r for r in reduce.over if trips(r) > 1] if reduce and may_fold else []
     vector = min([None, *along, *folded], key=lambda r: self._cost(s, loops, r))
     if vector is None: return [with_own_loops(self.k, s, AxisType.SCALAR, AxisType.SCALAR)]
     if reduce and vector in reduce.over: return self._folded(s, reduce, vector)
@@ -117,11 +119,11 @@ class Vectorizer:
 
   def _cost(self, s:Assign, loops:Index, vector:UOp|None) -> float:
     """In scalar ops."""
-    work = _size(*loops) * sum(op_cost(u) for u in nodes(s.value) if u.dtype not in dtypes.weaks)
+    work = trips(*loops) * sum(op_cost(u) for u in nodes(s.value) if u.dtype not in dtypes.weaks)
     if vector is None: return work
-    copied = sum(_size(*[r for r in loops if r in u.ranges]) for u in loads(s.value) if is_strided(u, vector) and not self._is_fixed(u, loops))
-    folded = 0 if vector in s.axes else _size(*s.axes)
-    return work / speedup(_size(vector)) + COPY_COST * copied + FOLD_COST * folded
+    copied = sum(trips(*[r for r in loops if r in u.ranges]) for u in loads(s.value) if is_strided(u, vector) and not self._is_fixed(u, loops))
+    folded = 0 if vector in s.axes else trips(*s.axes)
+    return work / speedup(trips(vector)) + COPY_COST * copied + FOLD_COST * folded
 
   def _is_fixed(self, load:UOp, loops:Index) -> bool:
     return self.fixed is not None and {*load.ranges} <= {*loops, *self.fixed} and not load.op_in_backward_slice_with_self(Ops.BUFFER)
@@ -134,24 +136,24 @@ class Vectorizer:
     staged: dict[UOp, UOp] = {}
     for load in filter(lambda u: is_strided(u, vector), loads(s.value)):
       cells = (*[r for r in loops if r in load.ranges and r is not vector], vector)
-      staged[load] = self._array(_size(*cells), load).index(_flat(cells))
+      staged[load] = self._array(trips(*cells), load).index(flat(cells))
       copy = with_own_loops(self.k, Assign(staged[load], load, cells), AxisType.SCALAR, AxisType.SCALAR)
       (self.prologue if self._is_fixed(load, loops) else ahead).append(copy)
     return s._replace(value=s.value.substitute(staged, walk=True)), ahead
 
   def _folded(self, s:Assign, reduce:_Reduce, vector:UOp) -> list[Statement]:
     """Reduces to a vector for each result, and then across that. What does not fill a vector is reduced by itself."""
-    op, size, width = reduce.node.arg[0], _size(vector), min(VECTOR_FLOATS, vector_width(_size(vector)))
+    op, size, width = reduce.node.arg[0], trips(vector), min(VECTOR_FLOATS, vector_width(trips(vector)))
     (outer, rest), (slot,) = self.k.loops(size // width, size % width, kind=AxisType.REDUCE), self.k.loops(width)
     def part(index:UOp, loop:UOp) -> UOp:
-      over, term = [r for r in (*reduce.over, loop) if r is not vector and _size(r) > 1], simplify(reduce.term.substitute({vector: index}))
+      over, term = [r for r in (*reduce.over, loop) if r is not vector and trips(r) > 1], simplify(reduce.term.substitute({vector: index}))
       return reduce.node.replace(src=(term, *over)) if over else term
-    array = self._array(_size(*s.axes, slot), reduce.node)
-    program = self.fit(with_own_loops(self.k, Assign(array.index(_flat((*s.axes, slot))), part(outer * width + slot, outer), (*s.axes, slot))), False)
-    while array.max_numel() > _size(*s.axes):
+    array = self._array(trips(*s.axes, slot), reduce.node)
+    program = self.fit(with_own_loops(self.k, Assign(array.index(flat((*s.axes, slot))), part(outer * width + slot, outer), (*s.axes, slot))), False)
+    while array.max_numel() > trips(*s.axes):
       program.append(pairs:=self._in_pairs(op, array))
       array = pairs.target.src[0]
-    total = array.index(_flat(s.axes))
+    total = array.index(flat(s.axes))
     if size % width: total = combined(op, total, self._with_own_reduce_loops(part(size - size % width + rest, rest)))
     return program + self.fit(s.substitute({reduce.node: total}), may_fold=False)
 
@@ -161,24 +163,24 @@ class Vectorizer:
   def _in_pairs(self, op:Ops, array:UOp) -> Assign:
     """Joins neighbours, of all results in one loop. Result by result, that would be scalar code."""
     pair, = self.k.loops(array.max_numel() // 2, kind=AxisType.SIMD)
-    return Assign(self._array(_size(pair), array).index(pair), combined(op, array.index(2 * pair), array.index(2 * pair + 1)), (pair,))
+    return Assign(self._array(trips(pair), array).index(pair), combined(op, array.index(2 * pair), array.index(2 * pair + 1)), (pair,))
 
   def _blocked(self, s:Assign, reduce:_Reduce) -> list[Statement]:
     """Takes a block of results at a time through the whole reduce."""
     *others, vector = s.axes
     row = _row_loop(others, vector, reduce)
-    rows, columns, width, ways = _Block.of(1 if row is None else _size(row), _size(vector), reduce.over)
+    rows, columns, width, ways = _Block.of(1 if row is None else trips(row), trips(vector), reduce.over)
     way, *cells = self.k.loops(ways, rows, columns // width, width)
-    blocks = self.k.loops(_size(vector) // columns, 1 if row is None else _size(row) // rows)
-    steps = self.k.loops(*map(_size, reduce.over[:-1]), _size(reduce.over[-1]) // ways)
-    at = dict(zip(reduce.over, (*steps[:-1], steps[-1] * ways + way))) | {vector: blocks[0] * columns + _flat(cells[1:])}
+    blocks = self.k.loops(trips(vector) // columns, 1 if row is None else trips(row) // rows)
+    steps = self.k.loops(*map(trips, reduce.over[:-1]), trips(reduce.over[-1]) // ways)
+    at = dict(zip(reduce.over, (*steps[:-1], steps[-1] * ways + way))) | {vector: blocks[0] * columns + flat(cells[1:])}
     if row is not None: at[row] = blocks[1] * rows + cells[0]
 
     def statement(target:UOp, value:UOp, *outer:UOp) -> Assign:
       return in_simd(self.k, Assign(target, value, (*outer, *cells)).substitute(at))
-    op, array = reduce.node.arg[0], self._array(_size(way, *cells), reduce.node)
-    part = array.index(_flat((way, *cells)))
-    total = functools.reduce(functools.partial(combined, op), [array.index(i * _size(*cells) + _flat(cells)) for i in range(ways)])
+    op, array = reduce.node.arg[0], self._array(trips(way, *cells), reduce.node)
+    part = array.index(flat((way, *cells)))
+    total = functools.reduce(functools.partial(combined, op), [array.index(i * trips(*cells) + flat(cells)) for i in range(ways)])
     clear = statement(part, part.const_like(identity_element(op, part.dtype)), way)
     update = statement(part, combined(op, part, reduce.term), way)
     store = statement(s.target, s.value.substitute({reduce.node: total}, walk=True))

@@ -30,11 +30,11 @@ def _totals(loop:Loop) -> list[UOp]:
 
 def _operands(loop:Loop, totals:list[UOp]) -> list[UOp]:
   """The last values before `totals` that are pointwise in the params, and small enough to store."""
+  def is_stored(u:UOp) -> bool: return u.op not in GroupOp.Movement and u.dtype not in dtypes.weaks
   early, most = set(loop.params), sum(p.max_numel() for p in loop.params)
   for u in filter(_runs_by_cell, loop.varying):
-    is_stored = u.op not in GroupOp.Movement and u.dtype not in dtypes.weaks
-    if (u.max_numel() <= most or not is_stored) and all(s in early or s not in loop.varying for s in u.src): early.add(u)
-  early = {u for u in early if u.op not in GroupOp.Movement and u.dtype not in dtypes.weaks} | set(loop.params)
+    if (u.max_numel() <= most or not is_stored(u)) and all(s in early or s not in loop.varying for s in u.src): early.add(u)
+  early = {*filter(is_stored, early), *loop.params}
   between = UOp.sink(*totals).toposort(lambda u: u.op is Ops.SINK or (u in loop.varying and u not in early), enter_calls=False)
   return dedup(s for u in between for s in u.src if s in early)
 

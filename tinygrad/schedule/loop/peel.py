@@ -4,7 +4,7 @@ from tinygrad.schedule.fuse.graph import Graph
 from tinygrad.schedule.kernel.machine import Machine
 from tinygrad.schedule.loop import plan
 from tinygrad.schedule.loop.wide import POINTWISE, carried, elements, finished_after
-from tinygrad.uop.loop import Keep, Loop
+from tinygrad.uop.loop import Loop
 from tinygrad.uop.ops import Ops, UOp
 
 def peel_outputs(sink:UOp) -> UOp:
@@ -18,8 +18,7 @@ def peel_outputs(sink:UOp) -> UOp:
 
 def _after_the_reduces(loop:Loop) -> set[UOp]:
   """The ops that follow a reduce which no carry needs, and that read nothing larger than what a step takes in or gives out."""
-  streams = [*[x.param for x in loop.inputs], *[out.value for out in loop.outputs if out.keep is Keep.EVERY]]
-  most, needed = max((x.max_numel() for x in streams), default=0), carried(loop)
+  most, needed = max((x.max_numel() for x in loop.streams), default=0), carried(loop)
   reduces, late = {u for u in loop.varying if u.op is Ops.REDUCE and u not in needed}, set[UOp]()
   for u in loop.varying:
     follows = u.op in POINTWISE|{Ops.REDUCE} and any(s in reduces or s in late for s in u.src)

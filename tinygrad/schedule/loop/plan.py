@@ -6,7 +6,7 @@ from tinygrad.schedule.kernel.tasks import Workers
 from tinygrad.schedule.loop.cost import Tile, Work
 from tinygrad.uop.axis import put
 from tinygrad.uop.lanes import Lanes, is_reduced, same_size
-from tinygrad.uop.loop import Keep, Loop, Role
+from tinygrad.uop.loop import Loop, Role
 from tinygrad.uop.ops import GroupOp, Ops, UOp, resolve
 
 class LoopSchedule(NamedTuple):
@@ -48,8 +48,7 @@ SHORTEST_REPLAYED = 64
 def is_worth_replaying(loop:Loop) -> bool:
   """A history is stored if it is short, or no larger than all else that the steps read and write. A table's is only its writes."""
   if any(c.role is Role.REPLAYED for c in loop.tables): return False
-  streams = [*[x.param for x in loop.inputs], *[out.value for out in loop.outputs if out.keep is Keep.EVERY]]
-  is_large = sum(c.param.max_numel() for c in loop.replayed) > sum(x.max_numel() for x in streams)
+  is_large = sum(c.param.max_numel() for c in loop.replayed) > sum(x.max_numel() for x in loop.streams)
   return is_large and loop.most_steps >= SHORTEST_REPLAYED
 
 def checkpoint_interval(loop:Loop) -> int:
