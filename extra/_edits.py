@@ -335,6 +335,15 @@ UNSIGNED_INDEX = (
        "dtypes.int64 if c.dtype is dtypes.uint64 else least_upper_dtype(c.dtype, default_dtype(u))"),
 )
 
+PACKED_FALLBACK = (
+  Edit("renderer/wgsl.py", "packed_load", "Call cast uint32 alt", "append", " << shift_am"),
+)
+
+BUFFER_GAPS = (
+  Edit("uop/ops.py", "UOp.to_elf", "Attribute slot", "swap",
+       "u.arg.slot if u.addrspace is AddrSpace.ALU else self.arg.globals.index(u.arg.slot)"),
+)
+
 GATED_INDEX = (
   Edit("uop/symbolic.py", "uop_given_valid", "For stmt split_uop", "before", """
     # a load runs whether or not valid holds, and so did the stores that it waited for
@@ -672,6 +681,8 @@ EDITS = {
   "constant-nan": CONSTANT_NAN,
   "jit-inputs": JIT_INPUTS,
   "zero-dividend": ZERO_DIVIDEND,
+  "packed-fallback": PACKED_FALLBACK,
+  "buffer-gaps": BUFFER_GAPS,
   "amd-emulator": (),
   "tree": TREE,
   "pointwise": (INDEPENDENT, *VECTORS, *SCAN, *CUMULATIVE),

@@ -169,6 +169,12 @@ FIXES = [
   Patch("zero-dividend", """fold an index of zero that is divided by a Variable
 
     If that could be zero too, padding a matmul raised a ZeroDivisionError.""", tests=_fix("zero_dividend")),
+  Patch("packed-fallback", """shift the fallback of a gated load of a narrow type on WGSL
+
+    It took the place of the whole word, so three fields in four read as zero.""", tests=_fix("packed_fallback")),
+  Patch("buffer-gaps", """number a program's buffers as they are passed
+
+    A buffer that was optimized out left a gap, which OpenCL read as a variable.""", tests=_fix("buffer_gaps")),
   Patch("amd-emulator", """keep inactive lanes from loading local memory in the AMD emulator
 
     Their addresses can be anything, so a load under a branch could crash it.""",
