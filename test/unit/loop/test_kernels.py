@@ -4,6 +4,7 @@ from tinygrad import Context, Device, Tensor
 from tinygrad.dtype import AddrSpace
 from tinygrad.uop.ops import AxisType, Ops
 from test.loop_helpers import forward_algorithm, loop_kernels, rnn
+from test.loop_schedules import scheduled
 from test.scan_helpers import has_local, kernels, op_count, programs, work_items
 
 empty, scan = Tensor.empty, Tensor.scan
@@ -55,3 +56,13 @@ def test_lanes_go_to_work_items(lanes, size, items):
 @on_gpu
 def test_a_state_beyond_local_memory_repeats_kernels():
   assert not loop_kernels(empty(3, 2**17).scan(lambda h, x: (h + x.sum() * h.sum(), None), empty(2**17))[0])
+
+def test_a_repeated_step_stores_a_reduce_that_it_broadcasts():
+  def step(h, x): return h * x, (h * (h * (h * h).max(0)).mean(0)).mean(1)
+  with scheduled("repeated"): ops = op_count(empty(5, 64).scan(step, empty(48, 64))[1])
+  assert ops < 5 * 50 * 48 * 64
+
+def test_a_repeated_step_keeps_to_the_argument_slots():
+  with scheduled("repeated"), Context(MAX_KERNEL_BUFFERS=4):
+    calls = kernels(Tensor.scan([empty(3, 8) for _ in range(6)], lambda h, xs: (h.usum(*xs), None), empty(8))[0])
+  assert max(len(call.src[1:]) for call in calls) <= 4
