@@ -12,7 +12,7 @@ REDUCTIONS = ["sum", "prod", "mean", "amax", "amin"]
 SPLITS = {"lanes": Split(2), "strips": Split(2, strips=2), "chunks": Split(2, chunks=3, streams=2), "ranges": Split(2, ranges=3),
           "idling ranges": Split(2, ranges=4, idles=True)}
 
-def plans(): return ["one-hot", "runs"] if has_local() else ["one-hot", *SPLITS]
+def plans(): return ["one-hot", "runs", "searched runs"] if has_local() else ["one-hot", *SPLITS]
 
 def fitted(split, node):
   """Keeps to what every split must."""
@@ -29,7 +29,9 @@ def forced(name):
     stack.enter_context(Context(SCACHE=0))
     asked = patch("fuses", lambda node: name == "one-hot" or 0 in node.shape + node.src[-1].shape)
     if name in SPLITS: asked = patch("split", lambda node, *_, **__: fitted(SPLITS[name], node))
-    if name == "runs": asked = patch("fuses_on_a_gpu", lambda node: False)
+    if name.endswith("runs"):
+      patch("fuses_on_a_gpu", lambda node: False)
+      asked = patch("searches_for_runs", lambda *_: name == "searched runs")
     yield
     assert asked.called, f"nothing took the plan {name!r}"
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from tinygrad import Tensor, Variable
 from test.index_helpers import forced, forced_sort, gather, ids, plans, scatter, scatter_reduce
-from test.scan_helpers import compare, same, to_tensor, uniform
+from test.scan_helpers import compare, has_local, same, to_tensor, uniform
 
 def with_outliers(index):
   index.flat[:4] = -1, 7, -2**31, 2**31 - 1
@@ -14,8 +14,8 @@ def test_scatter(plan):
   def program(_, x, i, src): return scatter(x, 1, i, src), scatter_reduce(x, 1, i, src, "sum")
   with forced(plan): compare(program, uniform(3, 7, 2), with_outliers(ids(3, 11, 2, high=7)), uniform(3, 11, 2), order=0)
 
-@pytest.mark.parametrize("plan", plans()[:2])
-class TestBothForms:
+@pytest.mark.parametrize("plan", plans()[:3 if has_local() else 2])
+class TestEachForm:
   def test_gather_and_its_gradient(self, plan):
     with forced(plan): compare(lambda _, x, i: gather(x, 0, i), uniform(7), with_outliers(ids(70, high=7)))
 

@@ -26,6 +26,10 @@ def fuses(node:UOp) -> bool:
 
 def fuses_on_a_gpu(node:UOp) -> bool: return one_hot_work(node) <= LAUNCH_WORK or _shorter_side(node) <= FEW_ON_A_GPU
 
+def searches_for_runs(bins:int, picks:int) -> bool:
+  """On a GPU. A search reads a few indices for each bin, where placing the runs reads them all."""
+  return bins * picks.bit_length() <= picks
+
 # ***** a scatter on a CPU *****
 
 class Split(NamedTuple):

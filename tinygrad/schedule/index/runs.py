@@ -2,12 +2,14 @@
 from tinygrad.dtype import dtypes
 from tinygrad.schedule.index import plan
 from tinygrad.schedule.index.radix import radix_argsort, radix_sort
-from tinygrad.schedule.index.tasks import place, stored_on, varying_axes
+from tinygrad.schedule.index.tasks import call_kernel, place, stored_on, varying_axes
+from tinygrad.schedule.kernel.builder import Builder, written_by
 from tinygrad.schedule.kernel.machine import Machine
-from tinygrad.uop.axis import delay, is_head
+from tinygrad.schedule.kernel.statements import Assign, emit
+from tinygrad.uop.axis import delay, is_head, put
 from tinygrad.uop.index import argsort, gather, in_range
 from tinygrad.uop.one_hot import one_hot
-from tinygrad.uop.ops import Ops, UOp, identity_element
+from tinygrad.uop.ops import AxisType, Ops, UOp, identity_element
 
 def scatter_by_runs(machine:Machine, node:UOp) -> UOp:
   if plan.fuses_on_a_gpu(node): return one_hot(node)
@@ -22,6 +24,7 @@ def scatter_by_runs(machine:Machine, node:UOp) -> UOp:
     index = in_range(index, bins).where(index, 0)
   index, src = _by_index(machine, index, src, axis, max(1, most.bit_length()))
   if node.arg.op is not Ops.STORE: src = _joined(src, _edges(index, axis, reverse=False), axis, node.arg.op)
+  if plan.searches_for_runs(bins, index.max_shape[axis]): return _place_found(machine, stored_on(machine, table), index.expand(src.shape), src, axis)
   lasts = _edges(index, axis, reverse=True).where(index, -1)
   return place(machine, stored_on(machine, table), lasts.expand(src.shape), src, axis)
 
@@ -35,6 +38,18 @@ def _by_index(machine:Machine, index:UOp, src:UOp, axis:int, bits:int) -> tuple[
   index = stored_on(machine, index)
   order = one_hot(argsort(keys(index), axis, bits)) if is_short else radix_argsort(machine, keys(index), axis, bits)
   return stored_on(machine, one_hot(gather(index, order, axis))), one_hot(gather(src, order.expand(src.shape), axis))
+
+def _place_found(machine:Machine, table:UOp, index:UOp, src:UOp, axis:int) -> UOp:
+  """Each bin finds the last element of its run by a binary search."""
+  def body(k:Builder, index:UOp, src:UOp) -> UOp:
+    at, picks = k.loops(*table.shape, kind=AxisType.WEAK), index.max_shape[axis]
+    def read(x:UOp, position:UOp) -> UOp: return k.read(put(at, axis, position.cast(dtypes.weakint)), x)[0]
+    last, own = UOp.const(0, dtypes.int32), at[axis].cast(index.dtype)
+    for bit in reversed(range((picks - 1).bit_length())):
+      probe = (last + 2**bit).minimum(picks - 1)
+      last = (read(index, probe) <= own).where(probe, last)
+    return emit(k, [Assign(k.read(at, table)[0], read(src, last), at).only_if(read(index, last).eq(own))])
+  return written_by(table, call_kernel(machine, "place_found", body, index, src, serial=False))
 
 def _edges(index:UOp, axis:int, reverse:bool) -> UOp:
   """The first element of each run, or in reverse the last."""
