@@ -86,10 +86,27 @@ def _run(x:_Steps, state:Tensor|None, chunk:int) -> Pair:
 def _in_chunks(given:dict[str, Tensor], state:Tensor, chunk:int) -> Pair:
   length, longest = given["k"].shape[2], round_up(given["k"].max_shape[2], chunk)
   # the padding has a gate of 1, and writes nothing
-  chunks = {name: leaf.pad_to(None, None, longest, None).unflatten(2, (-1, chunk)).shrink_to(None, None, ceildiv(length, chunk), None, None)
-            for name, leaf in given.items()}
-  state, y = Tensor.scan(chunks, lambda S, leaves: _chunk(S, _Steps(**leaves)), state, axis=2)
-  return state, y.pad_to(y.max_shape).flatten(2, 3).shrink_to(None, None, length, None)
+  chunks = {name: leaf.pad_to(None, None, longest, None).unflatten(2, (longest // chunk, chunk)) for name, leaf in given.items()}
+  if _is_on_cpu(given["k"]):
+    chunks = {name: leaf.shrink_to(None, None, ceildiv(length, chunk), None, None) for name, leaf in chunks.items()}
+    state, y = Tensor.scan(chunks, lambda S, leaves: _chunk(S, _Steps(**leaves)), state, axis=2)
+  else: state, y = _side_by_side(chunks, state)
+  return state, y.pad_to(None, None, longest // chunk, None, None).flatten(2, 3).shrink_to(None, None, length, None)
+
+def _side_by_side(chunks:dict[str, Tensor], state:Tensor) -> Pair:
+  """Takes the chunks as more heads, so that their matmuls are ordinary ones. Only what each does to a state is scanned, which is affine."""
+  x, (keys, values) = _Steps(**{name: leaf.flatten(1, 2) for name, leaf in chunks.items()}), state.shape[2:]
+  def by_chunk(y:Tensor) -> Tensor: return y.reshape(*chunks["k"].shape[:3], *y.shape[2:])
+  # what a chunk keeps is what it makes of the identity if it writes zeros. with nothing to recall, that is a diagonal
+  times, identity = (Tensor.mul, Tensor.ones(keys, 1, buffer=False)) if x.a is None else (Tensor.matmul, Tensor.eye(state.max_shape[2])[:keys, :keys])
+  zeros = x.k[..., :identity.shape[1]].const_like(0)
+  kept, _ = _chunk(identity.cast(state.dtype), x._replace(v=zeros))
+  added, _ = _chunk(Tensor.zeros(keys, values, dtype=state.dtype, buffer=False), x)
+  def step(S:Tensor, chunk:dict[str, Tensor]) -> Pair: return times(chunk["kept"], S) + chunk["added"], S
+  last, firsts = Tensor.scan({"kept": by_chunk(kept), "added": by_chunk(added)}, step, state, axis=2)
+  return last, by_chunk(_chunk(firsts.flatten(1, 2), x)[1])
+
+def _is_on_cpu(x:Tensor) -> bool: return str(to_tuple(x.device)[0]).startswith("CPU")
 
 def _step(S:Tensor, x:_Steps) -> Pair:
   def outer(key:Tensor, value:Tensor) -> Tensor: return key[..., None] * value[..., None, :]
@@ -98,13 +115,12 @@ def _step(S:Tensor, x:_Steps) -> Pair:
   return S, (x.q[..., None] * S).sum(-2)
 
 def _chunk_size(x:_Steps, chunk:int|None) -> int:
-  """A call cannot know if a gradient will follow, so it takes what trains faster. On a GPU, the inner loops of a chunk would be serial."""
+  """A call cannot know if a gradient will follow, so it takes what trains faster. On a GPU, chunks move far more bytes."""
   if chunk is not None and (type(chunk) is not int or chunk < 0): raise ValueError(f"chunk must be a count of steps, or 0, got {chunk!r}")
   if chunk and x.k.ndim != 4: raise ValueError(f"in chunks, k must be ({_KEYS}), got {x.k.shape}")
   if chunk is not None: return chunk
   is_large = x.k.max_shape[-1] * x.v.max_shape[-1] >= CHUNKED_FROM[(x.a is not None) + (x.b is not None)]
-  on_cpu = str(to_tuple(x.k.device)[0]).startswith("CPU")
-  return CHUNK if is_large and on_cpu and x.k.ndim == 4 and x.k.max_shape[2] >= 4 * CHUNK else 0
+  return CHUNK if is_large and _is_on_cpu(x.k) and x.k.ndim == 4 and x.k.max_shape[2] >= 4 * CHUNK else 0
 
 # ***** the same rule on a chunk of steps, as matmuls. gates are only multiplied, so nothing overflows and a gate may be zero *****
 
@@ -125,7 +141,7 @@ def _chunk(S:Tensor, x:_Steps) -> Pair:
 
 def _writes(x:_Steps, gate:Tensor, keys:Tensor) -> _Writes:
   readers = {"q": x.q} if x.a is None else {"q": x.q, "a": x.a}
-  if gate.shape[-1] != 1: return _decayed(readers, gate, keys)
+  if gate.max_shape[-1] != 1: return _decayed(readers, gate, keys)
   # a gate that all keys share leaves the products to a matmul
   decay = _decayed(dict.fromkeys(readers, one := gate.const_like(1)), gate, one)
   return _Writes(keys * decay.keys, {name: (r @ keys.transpose(2, 3)).tril(-(name == "a")) * decay.scores[name] for name, r in readers.items()})

@@ -46,35 +46,61 @@ MODELS = {"Mamba-2": (linear_attention.gated_linear_attention, attention, inputs
           "KDA": (linear_attention.gated_delta_rule, delta_rule, inputs(3, 1)),
           "RWKV-7": (linear_attention.rwkv7, rwkv7, inputs(3, 3, 3))}
 
-@pytest.mark.parametrize("name,chunk", [*[(name, 4) for name in MODELS], ("KDA", 0), ("RWKV-7", 0)])
-def test_matrix_states_against_a_loop(name, chunk):
+@pytest.fixture(params=["in order", "side by side"])
+def either_way(request, monkeypatch): monkeypatch.setattr(linear_attention, "_is_on_cpu", lambda _: request.param == "in order")
+
+@pytest.mark.parametrize("name", MODELS)
+def test_chunks_against_a_loop(name, either_way): against_a_loop(name, 4)
+
+@pytest.mark.parametrize("name", ["KDA", "RWKV-7"])
+def test_steps_against_a_loop(name): against_a_loop(name, 0)
+
+def against_a_loop(name, chunk):
   ours, theirs, arrays = MODELS[name]
   compare(lambda _, *xs: ours(*xs, chunk=chunk), *arrays, uniform(1, arrays[2].shape[1], 3, 5), reference=lambda _, *xs: theirs(*xs))
 
-def test_the_gradient_of_a_tiny_gate_is_exact():
+def test_the_gradient_of_a_tiny_gate_is_exact(either_way):
   q, k, v, log_gate = map(Tensor, inputs(3))
   gate = log_gate.maximum(-40).exp().realize()
   got, want = (linear_attention.gated_linear_attention(q, k, v, gate.log(), chunk=chunk)[0].sum().gradient(gate)[0] for chunk in (4, 0))
   close(got, want.numpy())
 
 @pytest.mark.parametrize("name", ["Mamba-2", "KDA"])
-def test_a_nan_reaches_no_earlier_step(name):
+def test_a_nan_reaches_no_earlier_step(name, either_way):
   run, _, arrays = MODELS[name]
   spoiled = [np.where(np.arange(10)[:, None] < 6, a, np.float32(np.nan)) for a in arrays]
   got, want = (run(*map(Tensor, xs), chunk=4)[0].numpy() for xs in (spoiled, arrays))
   np.testing.assert_allclose(got[:, :, :6], want[:, :, :6], atol=1e-6)
   assert np.isnan(got[:, :, 6:]).all()
 
-def test_chunks_broadcast_as_steps_do():
+def test_chunks_broadcast_as_steps_do(either_way):
   _, k, v, log_gate = map(Tensor, inputs(1))
   got, want = (linear_attention.gated_linear_attention(Tensor(uniform(3, 1, 10, 1)), k, v, log_gate, .5, chunk=chunk) for chunk in (4, 0))
   for g, w in zip(got, want): np.testing.assert_allclose(g.numpy(), w.numpy(), atol=1e-5, strict=True)
 
-def test_chunks_of_a_variable_length():
+def test_chunks_of_a_variable_length(either_way):
   run, _, arrays = MODELS["Mamba-2"]
   xs = [Tensor(a).realize() for a in arrays]
   jit = TinyJit(lambda n: run(*[x[:, :, :n] for x in xs], chunk=4)[1].contiguous())
   for n in 10, 1, 6: close(jit(Variable("n", 1, 10).bind(n)), run(*[x[:, :, :n] for x in xs])[1].numpy())
+
+def test_chunks_of_a_variable_batch(either_way):
+  run, _, arrays = MODELS["delta rule"]
+  xs = [Tensor(np.concatenate([a, a / 2, a])).realize() for a in arrays]
+  y, _ = run(*[x[:(n := Variable("n", 1, 3).bind(2))] for x in xs], chunk=4)
+  assert y.shape[0] is n
+  close(y.sum(0), run(*[x[:2] for x in xs])[0].sum(0).numpy())
+
+def test_chunks_of_variable_keys_and_values(either_way):
+  run, _, arrays = MODELS["KDA"]
+  def outputs(keys, values, chunk):
+    q, k, v, log_gate, beta = (Tensor(a).realize() for a in arrays)
+    return run(q[..., :keys], k[..., :keys], v[..., :values], log_gate[..., :keys], beta, chunk=chunk)[0].sum(-1)
+  close(outputs(Variable("keys", 1, 3).bind(2), Variable("values", 1, 5).bind(4), 4), outputs(2, 4, 0).numpy())
+
+def test_chunks_of_an_empty_batch(either_way):
+  run, _, arrays = MODELS["GLA"]
+  assert [y.numpy().shape for y in run(*[Tensor(a[:0]) for a in arrays], chunk=4)] == [(0, 4, 10, 5), (0, 4, 3, 5)]
 
 @pytest.mark.parametrize("name,sizes", [("Mamba-2", (128, 128, 64, 1)), ("KDA", (128, 128, 128, 128, 1))])
 def test_training_stores_under_half_the_states(name, sizes):
