@@ -220,7 +220,7 @@ LAYERS = [
     Ops.ARGSORT is a radix sort of unsigned keys. NaN sorts as the largest value.
     With a count, as for topk, it selects.""",
         ("uop/index.py", "uop/one_hot.py", "uop/narrow.py", "mixin/index/*.py", "schedule/kernel/statements.py", "schedule/kernel/vector.py",
-         "schedule/kernel/team.py", "schedule/index/*.py"),
+         "schedule/kernel/team.py", "schedule/kernel/fragments.py", "schedule/index/*.py"),
         ("test/index_helpers.py", *_unit("index", "kernels", "in_place", "gpu", "topk"), *_unit("kernel", "statements")),
         _unit("index", "values", "contexts", "properties", "backends", "sort", "compact"),
         upstream_tests=(Edit("../test/backend/test_edgecases.py", "TestNaNEdgeCases.test_sort_with_nan", "Attribute expectedFailure",

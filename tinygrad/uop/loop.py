@@ -98,6 +98,9 @@ class Loop:
   def params(self) -> list[UOp]: return [leaf.param for leaves in (self.carry, self.inputs) for leaf in leaves] + [*self.given]
 
   @functools.cached_property
+  def used(self) -> set[UOp]: return {*self.values, *[s for u in self.varying for s in u.src]}
+
+  @functools.cached_property
   def varying(self) -> dict[UOp, None]:
     """The params and what is made of them, in topological order."""
     found = dict.fromkeys(self.params)

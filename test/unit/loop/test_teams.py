@@ -1,15 +1,18 @@
-"""Steps on a GPU: a team splits their reduces and shares their weights, and one that is too wide for that takes two launches."""
-import contextlib, functools
+"""Steps on a GPU: a team shares their state, reduces and weights, and one that is too wide for that takes two launches."""
+import contextlib, functools, itertools
 from unittest import mock
 import numpy as np
 import pytest
 from tinygrad import Context, Device, Tensor, TinyJit, Variable
+from tinygrad.dtype import AddrSpace
+from tinygrad.schedule import loop
 from tinygrad.schedule.kernel.machine import Machine
 from tinygrad.schedule.kernel.team import Team
-from tinygrad.schedule.loop import launches, peel, plan, wide
-from test.loop_helpers import compare_scan, forward_algorithm, gru, loop_kernels, rnn
+from tinygrad.schedule.loop import launches, peel, plan, prefetch, wide
+from tinygrad.uop.ops import Ops
+from test.loop_helpers import compare_scan, delta_rule, forward_algorithm, gru, loop_kernels, rnn
 from test.loop_schedules import scheduled
-from test.scan_helpers import has_local, same, to_numpy, to_tensor, uniform, work_items
+from test.scan_helpers import has_local, ints, programs, same, to_numpy, to_tensor, uniform, work_items
 
 pytestmark = pytest.mark.skipif(not has_local(), reason="needs local memory")
 needs_many_buffers = pytest.mark.skipif(Device.DEFAULT == "WEBGPU", reason="a kernel takes 8 buffers")
@@ -50,6 +53,99 @@ def test_a_gradient_that_adds_up_reduces_over_a_large_state(length):
   with mock.patch.object(Device.default.renderer, "shared_max", 4096), taking(peel, "finished_after"), scheduled("rules"):
     compare_scan(lambda scan, k, v, gate, S: scan((k, v, gate), step, S), uniform(length, 1, 16) / 3, uniform(length, 1, 36),
                  uniform(length, 1, 1, high=0), uniform(1, 16, 36))
+
+@needs_many_buffers
+def test_ops_that_move_behind_a_large_state_with_checkpoints():
+  def step(h, x): return (new := (h * .6 + x + h.mean()).tanh()), (new * h).mean(0)
+  with mock.patch.object(Device.default.renderer, "shared_max", 4096), taking(peel, "finished_after"):
+    compare_scan(lambda scan, x, h: scan(x, step, h), uniform(65, 36), uniform(36, 36), tol=1e-3)
+
+def test_a_maximum_in_the_second_of_two_inner_loops():
+  def program(scan, x, h):
+    def step(h, x):
+      h, ys = scan(x, lambda h, x: (h + x, h.softmax(0)), h)
+      return h, ys.sum(0)
+    return scan(x, step, h)
+  compare_scan(program, uniform(2, 3, 4, 4), uniform(4, 4))
+
+# ***** a state in registers *****
+
+@contextlib.contextmanager
+def in_fragments(fit=True):
+  """On a team of 8, so that small states take them."""
+  tried, real = [], loop.one_kernel
+  def one_kernel(of, schedule, dests):
+    built = real(of, schedule, dests)
+    if schedule.fragments: tried.append(built is not None)
+    return built
+  with Context(SCACHE=0), mock.patch.multiple(plan, LARGEST_TEAM=8, WARP=2), mock.patch.object(loop, "one_kernel", one_kernel): yield
+  assert any(tried) == fit and tried
+
+@needs_many_buffers
+@pytest.mark.parametrize("length,keys,values", [(3, 6, 8), (65, 8, 8), (3, 2, 24)], ids=["stored", "replayed", "oblong"])
+def test_the_delta_rule_in_fragments(length, keys, values):
+  q, k = (uniform(1, length, keys, seed=seed) / 3 for seed in range(2))
+  with in_fragments(): compare_scan(delta_rule, q, k, uniform(1, length, values), uniform(1, keys, values))
+
+@pytest.mark.parametrize("shape", [(40,), (2, 4, 6), (1, 16, 3)])
+def test_fragments_of_any_rank(shape):
+  def step(h, x): return (h := h * x + h.mean()), h.sum(-1)
+  with in_fragments(): compare_scan(lambda scan, x, h: scan(x, step, h, 0, True), uniform(3, *shape), uniform(*shape), order=0)
+
+def test_a_maximum_of_fragments_keeps_nan():
+  x = uniform(2, 6, 8)
+  x[0, 5, 7], x[0, 1] = np.nan, -np.inf
+  with in_fragments():
+    rows, columns = to_tensor(x).scan(lambda h, x: (x, (h.max(1), h.max(0))), to_tensor(x[1]))[1]
+    Tensor.realize(rows, columns)
+  same(rows, x[::-1].max(2))
+  same(columns, x[::-1].max(1))
+
+MOVES = {"transposed": lambda h: h.T, "flipped": lambda h: h.flip(1), "rolled": lambda h: h.roll(1, 0), "broadcast": lambda h: h[:1] * h,
+         "reshaped": lambda h: h.reshape(4, 16).T.reshape(8, 8)}
+
+@pytest.mark.parametrize("name", MOVES)
+def test_a_step_that_needs_the_cells_of_other_items(name):
+  def program(scan, x, h): return scan(x, lambda h, x: (MOVES[name](h) * x + h + h.mean(), None), h)[0]
+  with in_fragments(fit=False): compare_scan(program, uniform(3, 8), uniform(8, 8), order=0)
+
+def test_fragments_of_several_dtypes():
+  x = abs(ints(3, 4, 8, high=9))
+  def step(carry, x): return (carry[0] + x.cast("int8"), carry[1] | (x > 7), carry[2] + carry[0].sum(dtype="int32")), None
+  with in_fragments():
+    last, _ = Tensor(x).scan(step, (Tensor.zeros(4, 8, dtype="int8"), Tensor.zeros(4, 8, dtype="bool"), 0))
+    Tensor.realize(*last)
+  assert [y.tolist() for y in last] == [x.sum(0).tolist(), (x > 7).any(0).tolist(), (2 * x[0] + x[1]).sum()]
+
+def test_a_state_of_variable_size_stays_in_local_memory():
+  x = to_tensor(a := uniform(2, 32)).realize()[:, :Variable("n", 1, 32).bind(21)]
+  with in_fragments(fit=False): last = x.scan(lambda h, x: (h.sum() * x, None), x[0])[0].pad_to(32).realize()
+  same(last[:21], (a[0, :21].sum() * a[0, :21]).sum() * a[1, :21])
+
+def test_a_large_state_is_not_in_local_memory():
+  call, = loop_kernels(*delta_rule(Tensor.scan, *[Tensor.empty(128, 9, 64) for _ in "qkv"], Tensor.empty(128, 64, 64)))
+  tile_cells = 128 * 64 * 64 // (work_items(call) // plan.LARGEST_TEAM)
+  assert max(u.max_numel() for u in call.src[0].toposort() if u.op is Ops.BUFFER and u.addrspace is AddrSpace.LOCAL) < tile_cells
+
+# ***** prefetching *****
+
+def test_a_step_loads_its_inputs_at_once():
+  q, k, v = (Tensor.empty(2, 9, 64) for _ in "qkv")
+  call, = programs(delta_rule(Tensor.scan, q, k.exp(), v, Tensor.empty(2, 64, 64))[1])
+  phases = itertools.groupby(call.src[0].src[1].src, lambda u: u.op is Ops.BARRIER)
+  # those are the first step's inputs, and the next one's
+  assert sum(any(u.op is Ops.LOAD and u.src[0].addrspace is AddrSpace.GLOBAL for u in phase) for _, phase in phases) == 2
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("length", [0, 1, 3])
+def test_prefetching_stays_within_a_variable_length(reverse, length):
+  x, want = uniform(4, 40), uniform(41)
+  steps = to_tensor(x).realize()[:Variable("n", 0, 4).bind(length)].pad((None, (1, 0)))
+  with taking(prefetch, "_through_registers"): got = steps.scan(lambda h, x: (h.mean() + h * x, None), to_tensor(want), 0, reverse)[0].realize()
+  for row in x[:length][::-1 if reverse else 1]: want = want.mean() + want * np.pad(row, (1, 0))
+  same(got, want)
+
+# ***** a step that is too wide *****
 
 @contextlib.contextmanager
 def too_wide():

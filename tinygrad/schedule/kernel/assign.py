@@ -1,7 +1,7 @@
 # Turns an assignment of whole tensors into statements that fit the machine: in vectors on a CPU, and shared out in a team of work items.
 from typing import Callable, Container, NamedTuple
 from tinygrad.codegen.simplify import pm_load_collapse
-from tinygrad.dtype import AddrSpace, dtypes
+from tinygrad.dtype import dtypes
 from tinygrad.helpers import argsort, ceildiv, prod
 from tinygrad.schedule.kernel.builder import Builder, Index, Reader, combined, simplify
 from tinygrad.schedule.kernel.machine import LINE_FLOATS, VECTOR_FLOATS
@@ -38,9 +38,7 @@ class Assigner:
     self.bare[bare] = value
     return bare
 
-  def array(self, like:UOp, innermost:int|None) -> UOp:
-    space = AddrSpace.LOCAL if self.team.size > 1 else AddrSpace.REG
-    return _laid_out(self.k.scratch((like.max_numel(),), like.dtype, space), like, innermost)
+  def array(self, like:UOp, innermost:int|None) -> UOp: return _laid_out(self.team.array(like.max_shape, like.dtype), like, innermost)
 
   def assign(self, dest:UOp, value:UOp, scope:Scope, only_if:UOp|None=None, adds:bool=False, once:bool=False) -> list[Statement]:
     """`only_if` broadcasts to `dest`. With `adds`, `dest` keeps what it had."""
@@ -73,7 +71,7 @@ class Assigner:
     return m.in_blocks(self.k) if pays else None
 
   def copy(self, dest:UOp, value:UOp, only_if:UOp|None=None, fuse:bool=False) -> list[Statement]:
-    """For what does not run at each step, where staging would gain nothing. With `fuse`, it computes the ops before `value` if it may."""
+    """For what a CPU does not run at each step, where staging would gain nothing. With `fuse`, it may compute the ops before `value`."""
     return self.assign(dest, value, Scope({value: value} if fuse else {}, ()), only_if, once=True)
 
   # ***** many rows, of which a statement needs one *****
@@ -88,7 +86,7 @@ class Assigner:
     view, turns = array(), rows.max_shape[1]
     def copy(loads:bool) -> Statement:
       turn, cell = self.team.turns(like.max_numel())
-      own, shared = rows.base.index(number * turns + turn), view.base.index(cell.minimum(like.max_numel() - 1))
+      own, shared = rows.base.index(number * turns + turn), self.team.own_cell(view.base, turn, cell)
       return Assign(shared, own, (turn,)).only_if(cell < like.max_numel()) if loads else Assign(own, shared, (turn,))
     return Row(view, [copy(loads=True)], [copy(loads=False)])
 

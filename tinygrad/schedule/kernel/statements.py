@@ -110,13 +110,13 @@ class _Emitter(NamedTuple):
       new[u] = u.replace(src=tuple(new[x] for x in u.src))
       if u.op is Ops.INDEX and u.src[0] in self.written: new[u] = _access(u.src[0], new[u].src[1], after, axes)
       if u.op is Ops.DETACH: new[u] = self.k.in_register(new[u].src[0])
-      if u.op is Ops.REDUCE and u.arg[0] is Ops.MAX and u.is_floating_point(): new[u] = self._maximum(new[u], after)
+      if u.op is Ops.REDUCE and u.arg[0] is Ops.MAX and u.is_floating_point(): new[u] = self._maximum(new[u], (*after, *u.ranges))
     return new[root]
 
   def _maximum(self, reduce:UOp, after:tuple[UOp, ...]) -> UOp:
     """A loop of its own, as that of a REDUCE would drop a NaN."""
     (term, *over), register = reduce.src, self.k.scratch((1,), reduce.dtype)
-    cleared = register.after(*after, *reduce.ranges).index(0).store(identity_element(Ops.MAX, reduce.dtype))
+    cleared = register.after(*after).index(0).store(identity_element(Ops.MAX, reduce.dtype))
     peak = register.after(cleared, *over).index(0)
     return register.after(peak.store(combined(Ops.MAX, peak, term)).end(*over)).index(0)
 

@@ -35,7 +35,7 @@ def _lower(graph:Graph, old:UOp) -> dict[UOp, UOp]:
   return dict(e.written_by(call) for e in epilogues)
 
 def _in_one_kernel(loop:Loop, bare:list[Epilogue]) -> dict[UOp, UOp]|None:
-  for schedule in plan.with_fallback(plan.choose(loop)):
+  for schedule in plan.with_fallbacks(loop, plan.choose(loop)):
     for epilogues in [e if schedule.splits(i) else e.extended() for i,e in enumerate(bare)], bare:
       if (built:=one_kernel(with_epilogues(loop, epilogues), schedule, [e.dest for e in epilogues])) is None: continue
       return dict(e.given(built.joined[i]) if i in built.joined else e.written_by(built.call) for i,e in enumerate(epilogues))

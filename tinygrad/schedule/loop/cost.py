@@ -2,6 +2,7 @@
 import collections, functools, math, operator
 from typing import Container, Iterable, NamedTuple
 from tinygrad.helpers import argsort, ceildiv, flatten, prod, round_up, unwrap
+from tinygrad.schedule.kernel.fragments import Fragments, squeezed
 from tinygrad.schedule.kernel.machine import LOCAL_ALIGNMENT, Machine, op_cost
 from tinygrad.schedule.kernel.vector import COPY_COST, FOLD_COST, speedup
 from tinygrad.schedule.loop.values import Materialized, cells, halves
@@ -74,6 +75,11 @@ def _cache_cost(nbytes:int) -> float:
   """Of each of so many bytes that are gone through again and again."""
   return sum(cost * (1 - size / nbytes / 2) for size,cost in CACHES.items() if nbytes > size)
 
+class FragmentBytes(NamedTuple):
+  registers: int  # of an item
+  history: int    # on its stack, for each step of a stretch
+  local: int
+
 class Work:
   def __init__(self, loop:Loop):
     self.loop, self.machine, self.length = loop, Machine(loop.device), _steps(loop)
@@ -100,6 +106,7 @@ class Work:
     self.checkpoints = [x for c,x in zip(loop.carry, self.state) if c.param in checkpointed]
     in_place = {*[c.result for c in backward.carry], *flatten(backward.tables.values())}
     self.arrays = footprints({*Materialized(forward).values, *Materialized(backward).values, *saved} - in_place)
+    self.temporaries = footprints({*Materialized(backward).values} - in_place - {*saved})  # that are live beside the carry
     self.inputs = [_footprint(use, contiguous_axis(steps[use.value])) for use in uses if use.value in steps and steps[use.value].device]
     self.outputs = [_footprint(use, d if (d:=last_axis(out.value)) is not None and d >= out.axis else None) for out,use in outputs(Keep.EVERY)]
     self.sums = [_footprint(use) for _,use in outputs(Keep.SUM)]
@@ -130,15 +137,32 @@ class Work:
 
   def state_bytes(self, tile:Tile) -> int: return _bytes(self.state + self.reduces, tile)
 
-  def array_bytes(self, tile:Tile) -> int:
+  def stream_bytes(self, tile:Tile) -> int: return _bytes(self.inputs + self.outputs, tile)
+
+  def checkpoint_bytes(self, tile:Tile) -> int: return _bytes(self.checkpoints, tile)
+
+  def partial_bytes(self, tile:Tile) -> int:
+    return _bytes([x for x in self.outputs if any(is_reduced(axis) and tile[b] < self.sizes[b] for b,axis in enumerate(x.axes))], tile)
+
+  def array_bytes(self, tile:Tile, except_shape:tuple[int, ...]|None=None) -> int:
     """At most. A sum is handed over through a spare array, and a replayed carry has one for before the step and one for after."""
     arrays = self.state + self.offsets * 2 + self.arrays + self.inputs * (2 if self.history else 1) + self.sums
-    return sum(round_up(x.cells(tile) * x.itemsize, LOCAL_ALIGNMENT) for x in arrays)
+    return sum(round_up(x.cells(tile) * x.itemsize, LOCAL_ALIGNMENT) for x in arrays if squeezed(x.sizes(tile)) != except_shape)
+
+  def state_shape(self, tile:Tile) -> tuple[int, ...]: return max((squeezed(x.sizes(tile)) for x in self.state), key=prod, default=())
+
+  def fragment_bytes(self, tile:Tile, fragments:Fragments) -> FragmentBytes:
+    def of_an_item(arrays:list[_Footprint]) -> int:
+      return sum(fragments.cells * x.itemsize for x in arrays if squeezed(x.sizes(tile)) == fragments.shape)
+    partials = 2 * fragments.partial_cells * max((x.itemsize for x in self.reduces), default=0)
+    history = sum(ceildiv(x.cells(tile), prod(fragments.items)) * x.itemsize for x in self.history)
+    registers = of_an_item(self.state + self.offsets + self.sums + self.temporaries)
+    return FragmentBytes(registers, history, partials + self.array_bytes(tile, except_shape=fragments.shape))
 
   # ***** on a CPU *****
 
   def cpu_time(self, tile:Tile, vector:int|None, interval:int, threads:int) -> float:
-    step = self._compute(tile, vector) + self._streams(tile, vector) + self._caches(tile, interval) + self._partials(tile)
+    step = self._compute(tile, vector) + self._streams(tile, vector) + self._caches(tile, interval) + MEMORY_COST * self.partial_bytes(tile)
     if interval: step += self._checkpoints(tile, vector) / interval
     step *= 1 + WAIT_COST * sum(math.log2(x.cells(tile)) for x in self.limit)
     serial = self.length * step * (tasks:=self.tasks(tile))
@@ -155,7 +179,7 @@ class Work:
     return total
 
   def _streams(self, tile:Tile, vector:int|None) -> float:
-    total = STREAM_COST * _bytes(self.inputs + self.outputs, tile)
+    total = STREAM_COST * self.stream_bytes(tile)
     for x in self.inputs + self.outputs:
       sizes = x.sizes(tile)
       if x.has(vector) and x.axes[unwrap(vector)] != x.innermost: total += COPY_COST * prod(sizes)
@@ -171,8 +195,4 @@ class Work:
 
   def _checkpoints(self, tile:Tile, vector:int|None) -> float:
     transposed = [x for x in self.checkpoints if x.has(vector) and x.axes[unwrap(vector)] != x.innermost]
-    return MEMORY_COST * _bytes(self.checkpoints, tile) + COPY_COST * sum(x.cells(tile) for x in transposed)
-
-  def _partials(self, tile:Tile) -> float:
-    split = [x for x in self.outputs if any(is_reduced(axis) and tile[b] < self.sizes[b] for b,axis in enumerate(x.axes))]
-    return MEMORY_COST * _bytes(split, tile)
+    return MEMORY_COST * self.checkpoint_bytes(tile) + COPY_COST * sum(x.cells(tile) for x in transposed)

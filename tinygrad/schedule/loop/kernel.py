@@ -21,7 +21,7 @@ class Built(NamedTuple):
   joined: dict[int, UOp]  # the value of each output that the call leaves as partial results, and not in its destination
 
 def one_kernel(loop:Loop, schedule:LoopSchedule, dests:list[UOp]) -> Built|None:
-  """None if it takes more arguments or more local memory than a kernel may."""
+  """None if it takes more arguments or more local memory than a kernel may, or if a statement does not suit the fragments."""
   machine = Machine(loop.device)
   for fuse in (True, False):
     tile = TaskTile(k:=Builder(machine, fuse), loop, schedule)
@@ -31,14 +31,14 @@ def one_kernel(loop:Loop, schedule:LoopSchedule, dests:list[UOp]) -> Built|None:
 
 def _call(k:Builder, tile:TaskTile, dests:list[UOp]) -> UOp|None:
   launch, machine = tile.tiling.launch, k.machine
-  assigner = Assigner(k, team:=Team(k, launch.member, tile.schedule.splits_reduces), tile.corner)
+  assigner = Assigner(k, team:=Team(k, launch.member, tile.schedule.has_room, tile.schedule.fragments), tile.corner)
   steps = walk(Frame(assigner, tile.vector_axes(), walk), tile.loop, [tile.destination(i, dest) for i,dest in enumerate(dests)], tile.writes)
   done = emit(k, [*assigner.in_loop.prologue, *steps], launch.loops, in_team=team.size > 1)
   if not machine.has_grid: done = spilled(k, done, machine.stack_bytes, launch.loops[0])
   elif team.size == 1: done = spilled(k, done, ITEM_ROOM, launch.task)
-  elif not _suits_a_team(done, machine): return None
+  elif not _suits(team, done): return None
   return k.call("scan_steps", done.substitute(assigner.bare | dict(zip(tile.corner, tile.tiling.corner)), walk=True))
 
-def _suits_a_team(done:UOp, machine:Machine) -> bool:
-  local_bytes = sum(round_up(u.nbytes(), LOCAL_ALIGNMENT) for u in find(done, {Ops.BUFFER}) if u.addrspace is AddrSpace.LOCAL)
-  return local_bytes <= machine.local_bytes
+def _suits(team:Team, done:UOp) -> bool:
+  local = {u for u in find(done, {Ops.BUFFER}) if u.addrspace is AddrSpace.LOCAL}
+  return local.isdisjoint(team.registers) and sum(round_up(u.nbytes(), LOCAL_ALIGNMENT) for u in local) <= team.k.machine.local_bytes

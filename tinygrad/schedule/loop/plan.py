@@ -1,9 +1,11 @@
 # Picks a loop's schedule. None of it changes a result, beyond the rounding of a reduce.
 from typing import Callable, NamedTuple
-from tinygrad.helpers import ceildiv, round_up
+from tinygrad.helpers import ceildiv, prod, round_up
+from tinygrad.schedule.kernel.fragments import Fragments
 from tinygrad.schedule.kernel.machine import FULL_ITEMS, LINE_FLOATS, TASKS_PER_GROUP, VECTOR_FLOATS, WARP, Machine
 from tinygrad.schedule.kernel.tasks import Workers
 from tinygrad.schedule.loop.cost import Tile, Work
+from tinygrad.schedule.loop.values import OWN_STATEMENT
 from tinygrad.uop.axis import put
 from tinygrad.uop.lanes import Lanes, is_reduced, same_size
 from tinygrad.uop.loop import Loop, Role
@@ -14,7 +16,8 @@ class LoopSchedule(NamedTuple):
   tile: tuple[int, ...]    # the lanes of a task along each batch axis. an output that is reduced over one is split among its tiles
   workers: Workers
   vector: int|None = None  # the batch axis that is innermost in every array. otherwise arrays are laid out as their values are
-  splits_reduces: bool = True  # among the spare items of a team, which takes more local memory
+  has_room: bool = True    # in a team's local memory, for split reduces and for prefetched inputs
+  fragments: Fragments|None = None  # of the arrays that a team keeps in registers
 
   def split_axes(self, output:int) -> list[int]:
     return [b for b,axis in enumerate(self.lanes.outputs[output]) if is_reduced(axis) and resolve(self.tile[b] != self.lanes.sizes[b])]
@@ -32,11 +35,15 @@ def fits_a_kernel(loop:Loop) -> bool:
 
 def choose(loop:Loop) -> LoopSchedule:
   work = Work(loop)
-  return _gpu_schedule(work) if work.machine.is_gpu else _cpu_schedule(work, loop.interval)
+  if not work.machine.is_gpu: return _cpu_schedule(work, loop.interval)
+  schedule = _gpu_schedule(work)
+  if schedule.workers.team == 1 and not _repeats_most_ops(work, schedule.tile): return schedule
+  return _fragment_schedule(work) or schedule
 
-def with_fallback(schedule:LoopSchedule) -> list[LoopSchedule]:
-  """The planner does not count the arrays of inner loops, so a team may have to make do with the least local memory."""
-  return [schedule, schedule._replace(tile=(1,) * len(schedule.tile), splits_reduces=False)] if schedule.workers.team > 1 else [schedule]
+def with_fallbacks(loop:Loop, schedule:LoopSchedule) -> list[LoopSchedule]:
+  """The planner sees neither a statement that needs another item's fragment, nor the arrays of inner loops."""
+  if schedule.fragments: return [schedule, *with_fallbacks(loop, _gpu_schedule(Work(loop)))]
+  return [schedule, schedule._replace(tile=(1,) * len(schedule.tile), has_room=False)] if schedule.workers.team > 1 else [schedule]
 
 def cpu_time(loop:Loop) -> float: return _fastest(Work(loop), loop.interval).time
 
@@ -44,6 +51,7 @@ def cpu_time(loop:Loop) -> float: return _fastest(Work(loop), loop.interval).tim
 
 INTERVALS = (16, 32)
 SHORTEST_REPLAYED = 64
+HEAVY_CHECKPOINTS = 1 / 4  # of the bytes that a loop has to move
 
 def is_worth_replaying(loop:Loop) -> bool:
   """A history is stored if it is short, or no larger than all else that the steps read and write. A table's is only its writes."""
@@ -54,10 +62,13 @@ def is_worth_replaying(loop:Loop) -> bool:
 def checkpoint_interval(loop:Loop) -> int:
   """For a loop that replays another. Each task holds a stretch, so those stay short beside the length, and are about equal."""
   length = loop.most_steps
-  intervals = [ceildiv(length, ceildiv(length, most)) for most in INTERVALS if most == INTERVALS[0] or most**2 <= length]
+  short, long = (ceildiv(length, ceildiv(length, most)) for most in INTERVALS)
+  intervals = [short, long] if INTERVALS[-1]**2 <= length else [short]
   if not fits_a_kernel(loop): return intervals[-1]
-  if (work:=Work(loop)).machine.is_gpu: return intervals[0]
-  return min(intervals, key=lambda interval: _fastest(work, interval).time)
+  if not (work:=Work(loop)).machine.is_gpu: return min(intervals, key=lambda interval: _fastest(work, interval).time)
+  # a GPU holds stretches only for the items that are running
+  is_heavy = work.checkpoint_bytes(work.sizes) / short > HEAVY_CHECKPOINTS * work.stream_bytes(work.sizes)
+  return long if is_heavy and length > SHORTEST_REPLAYED else short
 
 # ***** on a CPU *****
 
@@ -100,28 +111,36 @@ def _halved(size:int, in_vectors:bool) -> int:
 ITEM_BYTES = 1024  # of arrays, that stay in registers
 ITEM_ROOM = 2**13  # the most that WGSL takes. arrays beyond it go to a buffer
 LARGEST_TEAM = 256
+FRAGMENT_BYTES = 256     # of an item's registers, which leaves as many again for the rest of a step
 PARTIAL_BYTES = 2**11    # of the arrays that a team splits its reduces in
 FEWEST_CELLS, MOST_CELLS = 4, 8  # of an item, that make up for the barriers of a step
+SMALL_SHARE = 1 / 8      # of the bytes that a loop has to move
 FEWEST_GROUPS = 128      # about one for each core
 BARRIER_OPS = 64         # on one work item, that take as long as a statement does on a team
 MOST_SERIAL_OPS = 2**12  # of a step on one work item, that take about as long as launching its kernels
 
 def _gpu_schedule(work:Work) -> LoopSchedule:
-  """A task takes one lane, but as many as fit of those that an output is reduced over at each step: each split stores that output once more."""
-  single = (1,) * len(work.sizes)
-  tile = tuple(size if b in work.reduced else 1 for b,size in enumerate(work.whole))
-  def fitted(fits:Callable[[Tile], bool], tile:Tile=tile) -> Tile:
-    while not fits(tile) and tile != single: tile = put(tile, tile.index(max(tile)), ceildiv(max(tile), 2))
-    return tile
+  single, tile = (1,) * len(work.sizes), _unsplit(work)
   def fits_an_item(tile:Tile) -> bool: return work.state_bytes(tile) <= ITEM_BYTES
   # neighbouring items are neighbours along the last batch axis. if that is reduced, they must not each walk a long row of memory
   strides = len(tile) - 1 in work.reduced and (not fits_an_item(tile) or bool(work.full_streams))
   if not work.machine.has_grid or (work.widest(single) < WARP and fits_an_item(single) and not strides and not _leaves_items_idle(work)):
-    return LoopSchedule(work.lanes, fitted(fits_an_item), Workers(TASKS_PER_GROUP))
+    return LoopSchedule(work.lanes, _fitted(work, fits_an_item), Workers(TASKS_PER_GROUP))
   if _spills_its_tables(work): return LoopSchedule(work.lanes, single, Workers(TASKS_PER_GROUP))
   def fits_a_team(tile:Tile) -> bool: return work.array_bytes(tile) + PARTIAL_BYTES <= work.machine.local_bytes
-  tile = _grown(work, fitted(fits_a_team), fits_a_team)
+  tile = _grown(work, _fitted(work, fits_a_team), fits_a_team)
   return LoopSchedule(work.lanes, tile, Workers(team=min(LARGEST_TEAM, round_up(work.widest(tile), WARP))))
+
+def _unsplit(work:Work) -> Tile:
+  """One lane, but all of those that an output is reduced over at each step: each split stores that output once more."""
+  return tuple(size if b in work.reduced else 1 for b,size in enumerate(work.whole))
+
+def _fitted(work:Work, fits:Callable[[Tile], bool]) -> Tile:
+  tile = _unsplit(work)
+  while not fits(tile) and prod(tile) > 1: tile = _half_of(tile)
+  return tile
+
+def _half_of(tile:Tile) -> Tile: return put(tile, tile.index(max(tile)), ceildiv(max(tile), 2))
 
 def _leaves_items_idle(work:Work) -> bool:
   """With an item for each lane, though the step has enough work to share out."""
@@ -150,3 +169,31 @@ def gpu_load(loop:Loop) -> tuple[int, int]:
   """The work items, and about the bytes of a task's arrays."""
   schedule = _gpu_schedule(work:=Work(loop))
   return work.tasks(schedule.tile) * schedule.workers.team, work.array_bytes(schedule.tile)
+
+# ***** on a GPU, with the state in fragments *****
+
+def _repeats_most_ops(work:Work, tile:Tile) -> bool:
+  """As items do that each take the exp of a gate which many lanes share."""
+  return work.tasks(tile) * work.step_ops(tile) > 2 * work.step_ops(work.sizes)
+
+def _fragment_schedule(work:Work) -> LoopSchedule|None:
+  """For a large state that each op goes through once. A matmul with it, a lookup or an inner loop would need the cells of other items."""
+  if not work.machine.has_grid or any(u.op in OWN_STATEMENT for u in work.loop.varying): return None
+  def is_small_or_fits(tile:Tile) -> bool: return work.widest(tile) < FEWEST_CELLS * LARGEST_TEAM or _fits_registers(work, tile)
+  fitted = _fitted(work, lambda tile: is_small_or_fits(tile) and not _is_needlessly_large(work, tile))
+  tile = _grown(work, fitted, is_small_or_fits)
+  cells = prod(shape:=work.state_shape(tile))
+  if cells < FEWEST_CELLS * LARGEST_TEAM or any(x.cells(tile) > cells for x in work.op_costs) or not _fits_registers(work, tile): return None
+  return LoopSchedule(work.lanes, tile, Workers(team=LARGEST_TEAM), fragments=Fragments.of(shape, LARGEST_TEAM))
+
+def _fits_registers(work:Work, tile:Tile) -> bool:
+  if (fragments:=Fragments.of(work.state_shape(tile), LARGEST_TEAM)) is None: return False
+  need = work.fragment_bytes(tile, fragments)
+  stack = need.history * (INTERVALS[-1] + 1)
+  return need.registers <= FRAGMENT_BYTES and stack + ITEM_BYTES <= ITEM_ROOM and need.local <= work.machine.local_bytes
+
+def _is_needlessly_large(work:Work, tile:Tile) -> bool:
+  """Its halves would store few partial results. A replay is most of a gradient's work, so that fills the cores whatever it stores."""
+  if prod(tile) == 1 or work.widest(tile) <= MOST_CELLS * LARGEST_TEAM or not _fits_registers(work, half:=_half_of(tile)): return False
+  if work.history and work.tasks(tile) < FEWEST_GROUPS: return True
+  return work.partial_bytes(half) <= SMALL_SHARE * work.stream_bytes(half)

@@ -25,11 +25,12 @@ class Replay:
     firsts = {c: self._row(c.param, UOp.const(0)) for c in self.forward.carry}
     return [s for c,row in firsts.items() for s in self.assigner.copy(row.view, at_position(c.initial, stretch)) + row.save]
 
-  def step(self, number:UOp, position:UOp) -> list[Statement]:
+  def step(self, number:UOp, position:UOp, inputs:dict[UOp, UOp]) -> list[Statement]:
+    number = self.assigner.index(self.forward.interval, number)
     before = {c.param: self._row(c.param, number) for c in self.forward.carry}
     after = {c: self._row(c.param, number, is_next=True) for c in self.forward.carry}
     others = {u: self._row(u, number) for u in self.others}
-    step = Step(self.frame, self.forward, position, _views(before), offsets={})
+    step = Step(self.frame, self.forward, position, _views(before) | inputs, offsets={})
     body = step.statements(_views(after), homes=_views(others), keep=lambda output, scope: [])
     return [*[s for row in before.values() for s in row.load], *body, *[s for row in (*after.values(), *others.values()) for s in row.save]]
 

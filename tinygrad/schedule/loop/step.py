@@ -24,10 +24,10 @@ class Frame(NamedTuple):
   def array(self, like:UOp) -> UOp: return self.assigner.array(like, self.vector_axes.get(like))
 
 class Step:
-  """`arrays` has one for each carry and each given value. `offsets` has one more for each compensated carry."""
+  """`arrays` has one for each carry and each given value, and may have some for inputs. `offsets` has one more for each compensated carry."""
   def __init__(self, frame:Frame, loop:Loop, position:UOp, arrays:dict[UOp, UOp], offsets:dict[Carry, UOp]):
     self.frame, self.assigner, self.loop = frame, frame.assigner, loop
-    self.inputs = {x.param: x.steps for x in loop.inputs}
+    self.inputs = {x.param: x.steps for x in loop.inputs if x.param not in arrays}
     self.offsets = {c.result: offset for c,offset in offsets.items()}
     self.known = arrays | {param: at_position(steps, position) for param,steps in self.inputs.items()}
     self.scope = Scope(self.known, loop.varying)
@@ -35,8 +35,7 @@ class Step:
   def statements(self, next_carry:dict[Carry, UOp], homes:dict[UOp, UOp], keep:Callable[[int, Scope], list[Statement]]) -> list[Statement]:
     """Leaves each carry's result, and each value in `homes`, in the array that is given for it. `keep` writes an output."""
     loop = self.loop
-    used = {*loop.values, *[s for u in loop.varying for s in u.src]}
-    materialized = Materialized(loop, [*homes, *[param for param in self.inputs if param in used and self._is_copied(param)]])
+    materialized = Materialized(loop, [*homes, *[param for param in self.inputs if param in loop.used and self._is_copied(param)]])
     in_place: set[UOp] = set()
     for c,chain in loop.tables.items():
       if next_carry[c] is self.known[c.param] and materialized.try_to_order_writes(c, chain): in_place.update(chain)

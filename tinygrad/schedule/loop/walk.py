@@ -7,6 +7,7 @@ from tinygrad.helpers import ceildiv
 from tinygrad.schedule.kernel.assign import Scope
 from tinygrad.schedule.kernel.builder import two_sum
 from tinygrad.schedule.kernel.statements import Assign, For, Statement, While
+from tinygrad.schedule.loop.prefetch import each_step
 from tinygrad.schedule.loop.replay import Replay
 from tinygrad.schedule.loop.step import Frame, Step, at_position
 from tinygrad.schedule.loop.values import halves
@@ -30,7 +31,7 @@ class _Walk:
 
   def statements(self) -> list[Statement]:
     if self.loop.limit is not None: steps = self._up_to(self.carry[self.loop.limit.param])
-    else: steps = [self._stretches() if self.loop.interval else self._steps(UOp.const(0), self.loop.length)]
+    else: steps = [self._stretches()] if self.loop.interval else self._steps(UOp.const(0), self.loop.length)
     return [*self._start(), *steps, *self._end()]
 
   def _store(self, output:int, dest:UOp, array:UOp) -> list[Statement]: return self.assigner.copy(dest, array, self.writes(output))
@@ -58,7 +59,7 @@ class _Walk:
     count = loop.interval if is_even else (loop.length - first).minimum(loop.interval).maximum(1)
     saves = [s for i,out in enumerate(loop.outputs) if out.keep is Keep.CHECKPOINT
              for s in self._store(i, at_position(steps_first(self.dests[i], out.axis), stretch), self._between_stretches(out.value))]
-    return For((walked,), [*saves, *self._replayed(stretch, count), self._steps(first, count), *self._hand_over()])
+    return For((walked,), [*saves, *self._replayed(stretch, count), *self._steps(first, count), *self._hand_over()])
 
   def _hand_over(self) -> list[Statement]:
     """A compensated carry is an offset plus a running sum. The offset takes all that it can of that, and leaves it the rounding error."""
@@ -71,18 +72,17 @@ class _Walk:
 
   def _replayed(self, stretch:UOp, count:sint) -> list[Statement]:
     if not self.loop.replayed: return []
-    number, = self.k.loops(count)
-    position = self.assigner.index(self.loop.length, stretch * self.loop.interval + (number if self.loop.reverse else count - 1 - number))
-    return [*self.replay.start(stretch), For((number,), self.replay.step(self.assigner.index(self.loop.interval, number), position))]
+    def position(number:UOp) -> UOp: return stretch * self.loop.interval + (number if self.loop.reverse else count - 1 - number)
+    return [*self.replay.start(stretch), *each_step(self.frame, self.replay.forward, count, position, self.replay.step)]
 
   # ***** steps *****
 
-  def _steps(self, first:UOp, count:sint) -> For:
+  def _steps(self, first:UOp, count:sint) -> list[Statement]:
     """Those at `count` positions from `first`."""
-    number, = self.k.loops(count)
-    position = self.assigner.index(self.loop.length, first + (count - 1 - number if self.loop.reverse else number))
-    loads, given = self.replay.given(self.assigner.index(self.loop.interval or 1, count - 1 - number))
-    return For((number,), [*loads, *self._step(position, given)])
+    def body(number:UOp, position:UOp, inputs:dict[UOp, UOp]) -> list[Statement]:
+      loads, given = self.replay.given(self.assigner.index(self.loop.interval or 1, count - 1 - number))
+      return [*loads, *self._step(position, given | inputs)]
+    return each_step(self.frame, self.backward, count, lambda number: first + (count - 1 - number if self.loop.reverse else number), body)
 
   def _up_to(self, limits:UOp) -> list[Statement]:
     """The steps before the highest limit, and at least one. That limit falls on the way forward."""

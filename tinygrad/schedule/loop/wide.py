@@ -131,7 +131,7 @@ class Finished(NamedTuple):
 def finished_after(loop:Loop, late:set[UOp], sums:Sequence[Output]=()) -> Finished:
   """Computes the `late` values, and adds up the `sums`, for all steps at once. The rest of the loop stores what that takes."""
   steps, outputs = dict(loop.inputs), dict[Output, UOp]()
-  def stored(out:Output) -> UOp: return outputs.setdefault(out, stand_in(out.value, loop.device, stored_shape(out, loop.length)))
+  def stored(out:Output) -> UOp: return outputs.setdefault(out, stand_in(out.value, loop.device, stored_shape(out, loop.length, loop.interval)))
   def given(u:UOp) -> UOp|None:
     if u in steps or u in late or u.op in GroupOp.Movement: return steps.get(u)
     return steps_first(stored(out:=loop.every(u)), out.axis)

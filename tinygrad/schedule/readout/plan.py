@@ -34,5 +34,7 @@ def gpu_chunk(scan:UOp, scans:int, reduced_cells:int) -> int:
   x, length = scan.src[0], scan.src[0].shape[scan.arg.axis]
   if not Machine(scan.device).is_gpu or not isinstance(length, int): return 0
   steps_per_item = x.max_numel() // min(reduced_cells, MOST_CELLS_PER_ITEM) // FULL_ITEMS
+  # a scan and its gradient give each item half the cells, which may fill it after all
+  if scans * steps_per_item > length: return 0
   longest = 1 << (max(scans * LEAST_CHUNK, steps_per_item).bit_length() - 1)
   return ceildiv(length, ceildiv(length, longest)) if 2 * longest <= length else 0
