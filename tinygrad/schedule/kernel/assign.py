@@ -8,7 +8,7 @@ from tinygrad.schedule.kernel.machine import LINE_FLOATS, VECTOR_FLOATS
 from tinygrad.schedule.kernel.matmul import CPU_MATMUL, Matmul
 from tinygrad.schedule.kernel.statements import Assign, For, Statement
 from tinygrad.schedule.kernel.team import Team
-from tinygrad.schedule.kernel.vector import Vectorizer, stride
+from tinygrad.schedule.kernel.vector import Vectorizer, in_memory_order
 from tinygrad.uop.axis import cut
 from tinygrad.uop.index import in_range, pick_axes
 from tinygrad.uop.ops import GroupOp, Ops, UOp, graph_rewrite, sint
@@ -59,7 +59,7 @@ class Assigner:
     return [For(tuple(at[d] for d in picks), self._fitted(s, condition))]
 
   def _fitted(self, s:Assign, condition:UOp, once:bool=False) -> list[Statement]:
-    s = s._replace(axes=_in_memory_order([r for r in s.axes if r.vmax > 0 or r in s.target.ranges], s.target)).only_if(condition)
+    s = s._replace(axes=in_memory_order([r for r in s.axes if r.vmax > 0 or r in s.target.ranges], s.target)).only_if(condition)
     if self.k.machine.has_vectors and (blocked:=self._as_matmul(s)) is not None: return [blocked]
     if self.k.machine.has_vectors: return (self.once if once else self.in_loop).fit(s)
     return self.team.fit(s) if self.team.size > 1 else [s]
@@ -93,9 +93,6 @@ class Assigner:
 def _laid_out(array:UOp, like:UOp, innermost:int|None) -> UOp:
   order = sorted(range(like.ndim), key=lambda d: d == innermost)
   return array.reshape(tuple(like.max_shape[d] for d in order)).permute(argsort(order)).shrink_to(like.shape)
-
-def _in_memory_order(loops:list[UOp], target:UOp) -> Index:
-  return tuple(sorted(loops, key=lambda loop: stride(target, loop), reverse=True))
 
 class _ScopeReader(Reader):
   def __init__(self, k:Builder, scope:Scope):

@@ -4,7 +4,7 @@ import collections
 from typing import NamedTuple, Sequence
 from tinygrad.helpers import prod
 from tinygrad.schedule.kernel.builder import Index
-from tinygrad.schedule.kernel.vector import flat, length_of, stride
+from tinygrad.schedule.kernel.vector import flat, in_memory_order, length_of
 from tinygrad.uop.axis import put
 from tinygrad.uop.ops import Ops, UOp
 
@@ -38,7 +38,7 @@ class Fragments(NamedTuple):
 
   def loops_of(self, access:UOp) -> Index|None:
     """The loop along each axis, if the access goes through its array in order."""
-    loops = tuple(sorted(access.ranges, key=lambda loop: stride(access, loop), reverse=True))
+    loops = in_memory_order(access.ranges, access)
     is_plain = tuple(map(length_of, loops)) == self.shape and _terms(access.src[1]) == _terms(flat(loops))
     return loops if is_plain else None
 

@@ -1,6 +1,6 @@
 # Fits a statement to a CPU: one of its loops runs along SIMD registers, and a reduce keeps a block of its results in them.
 import functools, itertools
-from typing import NamedTuple, Sequence
+from typing import Iterable, NamedTuple, Sequence
 from tinygrad.dtype import dtypes
 from tinygrad.helpers import all_int, ceildiv, prod
 from tinygrad.renderer.simd import pieces
@@ -59,6 +59,8 @@ def is_strided(access:UOp, loop:UOp) -> bool:
 def stride(access:UOp, loop:UOp) -> int:
   return min((abs(term.const_factor()) for term in access.src[1].get_idx().split_uop(Ops.ADD) if loop in term.ranges), default=0)
 
+def in_memory_order(loops:Iterable[UOp], access:UOp) -> Index: return tuple(sorted(loops, key=lambda loop: stride(access, loop), reverse=True))
+
 def with_own_loops(k:Builder, s:Assign, innermost:AxisType=AxisType.LOOP, outer:AxisType=AxisType.LOOP) -> Assign:
   new = tuple(k.loops(r.src[0], kind=innermost if r is s.axes[-1] else outer)[0] for r in s.axes)
   return s.substitute(dict(zip(s.axes, new)))._replace(axes=new)
@@ -92,7 +94,7 @@ class Vectorizer:
   def fit(self, s:Assign, may_fold:bool=True) -> list[Statement]:
     reduce = _Reduce.of(s)
     loops = s.axes + (reduce.over if reduce else ())
-    if not all_int([r.src[0].ssimplify() for r in loops]) or any(u.op is Ops.REDUCE for u in nodes(reduce.term if reduce else s.value)): return [s]
+    if not all_int([length_of(r) for r in loops]) or any(u.op is Ops.REDUCE for u in nodes(reduce.term if reduce else s.value)): return [s]
     if trips(*loops) >= UNSWITCH_FROM and (condition:=_uniform_condition(s, loops)) is not None: return self._unswitched(s, condition, may_fold)
     if not reduce and s.axes and 1 < len(parts:=list(itertools.pairwise(_seams(s, s.axes[-1])))) <= MOST_PARTS:
       if all(end - start >= LINE_FLOATS for start,end in parts): return [x for part in parts for x in self.fit(self._part(s, *part))]

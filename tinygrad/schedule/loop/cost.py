@@ -105,8 +105,9 @@ class Work:
     checkpointed = {*[c.param for c in loop.replayed], *[out.value for out,_ in outputs(Keep.CHECKPOINT)]}
     self.checkpoints = [x for c,x in zip(loop.carry, self.state) if c.param in checkpointed]
     in_place = {*[c.result for c in backward.carry], *flatten(backward.tables.values())}
-    self.arrays = footprints({*Materialized(forward).values, *Materialized(backward).values, *saved} - in_place)
-    self.temporaries = footprints({*Materialized(backward).values} - in_place - {*saved})  # that are live beside the carry
+    of_backward = {*Materialized(backward).values}
+    self.arrays = footprints({*Materialized(forward).values, *of_backward, *saved} - in_place)
+    self.temporaries = footprints(of_backward - in_place - {*saved})  # that are live beside the carry
     self.inputs = [_footprint(use, contiguous_axis(steps[use.value])) for use in uses if use.value in steps and steps[use.value].device]
     self.outputs = [_footprint(use, d if (d:=last_axis(out.value)) is not None and d >= out.axis else None) for out,use in outputs(Keep.EVERY)]
     self.sums = [_footprint(use) for _,use in outputs(Keep.SUM)]

@@ -1,5 +1,5 @@
 # Picks a loop's schedule. None of it changes a result, beyond the rounding of a reduce.
-from typing import Callable, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 from tinygrad.helpers import ceildiv, prod, round_up
 from tinygrad.schedule.kernel.fragments import Fragments
 from tinygrad.schedule.kernel.machine import FULL_ITEMS, LINE_FLOATS, TASKS_PER_GROUP, VECTOR_FLOATS, WARP, Machine
@@ -40,10 +40,11 @@ def choose(loop:Loop) -> LoopSchedule:
   if schedule.workers.team == 1 and not _repeats_most_ops(work, schedule.tile): return schedule
   return _fragment_schedule(work) or schedule
 
-def with_fallbacks(loop:Loop, schedule:LoopSchedule) -> list[LoopSchedule]:
+def with_fallbacks(loop:Loop, schedule:LoopSchedule) -> Iterator[LoopSchedule]:
   """The planner sees neither a statement that needs another item's fragment, nor the arrays of inner loops."""
-  if schedule.fragments: return [schedule, *with_fallbacks(loop, _gpu_schedule(Work(loop)))]
-  return [schedule, schedule._replace(tile=(1,) * len(schedule.tile), has_room=False)] if schedule.workers.team > 1 else [schedule]
+  yield schedule
+  if schedule.fragments: yield from with_fallbacks(loop, _gpu_schedule(Work(loop)))
+  elif schedule.workers.team > 1: yield schedule._replace(tile=(1,) * len(schedule.tile), has_room=False)
 
 def cpu_time(loop:Loop) -> float: return _fastest(Work(loop), loop.interval).time
 

@@ -5,7 +5,7 @@ from tinygrad.dtype import AddrSpace
 from tinygrad.helpers import all_int
 from tinygrad.schedule.kernel.builder import Builder
 from tinygrad.schedule.kernel.statements import Assign, For, Statement
-from tinygrad.schedule.kernel.vector import flat, loads, trips
+from tinygrad.schedule.kernel.vector import flat, loads, trips, with_own_loops
 from tinygrad.schedule.loop.step import Frame, at_position
 from tinygrad.uop.loop import Input, Loop
 from tinygrad.uop.ops import AxisType, UOp, sint
@@ -37,7 +37,5 @@ def _through_registers(k:Builder, copy:Statement) -> tuple[list[Assign], Stateme
   """Its loads from buffers, and the rest of it. An op on a load would wait for that."""
   assert isinstance(copy, Assign)
   registers = {x: k.scratch((trips(*copy.axes),), x.dtype).index(flat(copy.axes)) for x in loads(copy.value) if x.addrspace is AddrSpace.GLOBAL}
-  def fetch(x:UOp) -> Assign:
-    axes = k.loops(*map(trips, copy.axes), kind=AxisType.SCALAR)
-    return Assign(registers[x], x, axes).substitute(dict(zip(copy.axes, axes)))
-  return list(map(fetch, registers)), copy.substitute(registers)
+  fetches = [with_own_loops(k, Assign(register, x, copy.axes), AxisType.SCALAR, AxisType.SCALAR) for x,register in registers.items()]
+  return fetches, copy.substitute(registers)
