@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not DEV.startswith(("NULL:CUDA", "NULL:METAL")),
 def counted(*args, **kwargs):
   counts = Counts(Case(*args, **kwargs))
   assert counts.local_bytes <= (48 if "CUDA" in DEV else 32) * 2**10
-  if "CUDA" in DEV: assert counts.registers.spilled == 0
+  if "CUDA" in DEV: assert counts.registers.used < 255 and counts.registers.spilled == 0
   return counts
 
 @pytest.mark.parametrize("kind", ["delta", "rwkv7"])
